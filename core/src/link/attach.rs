@@ -1,0 +1,327 @@
+//! The handshake that starts a session, and ends any former one.
+//!
+//! Both ends do the same, in any order, over memory that may hold anything:
+//!
+//! 1. *Greet*: drain former writes, then write a fresh nonce and this end's terms. Answer whatever
+//!    the peer's greeting says with its nonce, and with the session that both greetings hash to.
+//! 2. *Agree*: once the peer has answered likewise, it has left any former session and drained its
+//!    writes. Where nothing can drain writes, the sender washes the slots with the session instead:
+//!    writes to one address keep their order, so a word that shows it has nothing older behind it.
+//! 3. *Ready*: empty the own slots, say so, and wait for the peer to say so.
+
+use super::end::{End, Ring};
+use super::header::short;
+use super::{Config, Header, Receiver, Sender, Side, Terms, map};
+use crate::protocol::{Choice, Protocol};
+use crate::wait::{Stop, Wait};
+use crate::window::{Order, Window};
+use crate::{Awaited, Error, Fault, HeaderError, Setting, Stall, word};
+use core::marker::PhantomData;
+
+/// Both halves of an end.
+pub type Halves<W, P = Protocol> = (Sender<W, P>, Receiver<W, P>);
+
+/// An end's own header, its inbox and its outbox.
+type Located<W> = (Header, W, W);
+
+/// An end that is attaching.
+///
+/// After [`Error::Broken`], stop using both halves of the former session and attach again.
+/// The [crate's front page](crate) has an example.
+#[derive(Debug)]
+pub struct Attach<W, P = Protocol> {
+    inbox: W,
+    outbox: W,
+    /// Whether `inbox` and `outbox` are both the one window that holds the two.
+    joined: bool,
+    side: Side,
+    config: Config,
+    awaited: Awaited,
+    progress: Progress,
+    peer: Option<Terms>,
+    choice: PhantomData<P>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Progress {
+    /// Zero until this end has greeted.
+    nonce: u32,
+    /// The header that it greeted under, and where its inbox then began.
+    digest: u32,
+    inbox_at: usize,
+    /// The peer's nonce when this end first looked.
+    first_hello: u32,
+    /// The session that this end last proposed, and the answer that it had seen by then.
+    session: u32,
+    answer: u32,
+    stage: Stage,
+    /// How far the peer's wash has been seen.
+    washed: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Greeted,
+    Agreed,
+    Ready,
+    Done,
+}
+
+impl<W: Window, P: Choice> Attach<W, P> {
+    /// Starts to attach as `side` of the link that `window` holds. Nothing is accessed yet.
+    pub fn new(window: W, side: Side, config: Config) -> Self {
+        Self { joined: true, ..Self::split(window.clone(), window, side, config) }
+    }
+
+    /// Like [`Attach::new`], for inboxes in different windows. `outbox` is never read.
+    pub fn split(inbox: W, outbox: W, side: Side, config: Config) -> Self {
+        Self {
+            inbox,
+            outbox,
+            joined: false,
+            side,
+            config,
+            awaited: Awaited::Peer,
+            progress: Progress::default(),
+            peer: None,
+            choice: PhantomData,
+        }
+    }
+
+    /// Takes the handshake as far as it can go now, and returns the halves once it is done.
+    ///
+    /// Nothing is written until a valid header is found. After it has returned the halves, it
+    /// does nothing more.
+    pub fn try_connect(&mut self) -> Result<Option<Halves<W, P>>, Error<W::Error>> {
+        if self.progress.stage == Stage::Done {
+            return Ok(None);
+        }
+        self.check_own_nonce()?;
+        let Some((header, inbox, outbox)) = self.locate()? else { return Ok(None) };
+
+        // Refuse what this end can tell is wrong before the peer hears of it.
+        let own = self.config.terms(&inbox, &outbox);
+        self.config.agrees_with(&header.layout)?;
+        let ring = Ring::<P>::new(&header.layout, own.outbound());
+        let ring = ring.map_err(|error| match error {
+            Error::Invalid(_) => Error::Header(HeaderError::Damaged),
+            other => other,
+        })?;
+        if word::align(ring.end(), map::RING) != header.inbox_size {
+            return Err(Error::Header(HeaderError::Damaged));
+        }
+        let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
+        if line > header.layout.line {
+            let (ours, header) = (line as u32, header.layout.line as u32);
+            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
+        }
+
+        let (peer, agreed) = self.greet(&header, &inbox, &outbox, own, &ring)?;
+        if !agreed {
+            return Ok(None);
+        }
+        let (sending, receiving) = (ring.under(own.towards(peer)), ring.under(peer.towards(own)));
+        self.check_sound(&sending)?;
+        self.check_sound(&receiving)?;
+        if !self.prepare(&inbox, &outbox, &sending, &receiving)? {
+            return Ok(None);
+        }
+        let session = self.progress.session;
+        trace!("side {} attached in session {=u32:#x}", self.side, session);
+        let sender = End::new(inbox.clone(), outbox.clone(), sending, session, self.side);
+        let receiver = End::new(inbox, outbox, receiving, session, self.side);
+        Ok(Some((Sender::new(sender), Receiver::new(receiver))))
+    }
+
+    /// Attaches, passing the time as `wait` says. After a timeout it can be called again.
+    pub fn connect(&mut self, wait: &mut impl Wait) -> Result<Halves<W, P>, Error<W::Error>> {
+        let (mut round, mut stop) = (0, Ok(()));
+        loop {
+            if let Some(halves) = self.try_connect()? {
+                return Ok(halves);
+            }
+            match stop {
+                Ok(()) => stop = wait.pause(round),
+                Err(Stop::Timeout) => return Err(Error::Timeout(self.stall())),
+                Err(Stop::Cancelled) => return Err(Error::Cancelled),
+                Err(Stop::PeerGone) => return Err(broken(Fault::PeerGone)),
+            }
+            round = round.saturating_add(1);
+        }
+    }
+
+    /// What the handshake waits for.
+    pub fn stall(&self) -> Stall {
+        Stall { peer: self.side.other(), awaited: self.awaited }
+    }
+
+    /// The peer's terms, once it has greeted or answered since this end began.
+    pub fn peer(&self) -> Option<Terms> {
+        self.peer
+    }
+
+    /// Fails if the inbox was cleared since this end greeted.
+    fn check_own_nonce(&mut self) -> Result<(), Error<W::Error>> {
+        let Progress { nonce, inbox_at, .. } = self.progress;
+        if nonce == 0 {
+            return Ok(());
+        }
+        let seen = self.inbox.load(inbox_at + map::NONCE)?;
+        if seen == nonce {
+            return Ok(());
+        }
+        self.progress.nonce = 0;
+        Err(broken(if seen == word::ONES { Fault::LinkDown } else { Fault::Wiped }))
+    }
+
+    /// Finds the two inboxes, once the header is valid.
+    fn locate(&mut self) -> Result<Option<Located<W>>, Error<W::Error>> {
+        let (mut inbox, mut outbox) = (self.inbox.clone(), self.outbox.clone());
+        // In one window, side a's header says where side b's inbox starts.
+        let mut side = if self.joined { Side::A } else { self.side };
+        loop {
+            let header = match Header::decode(&inbox)? {
+                Ok(header) if header.side == side => header,
+                Ok(header) => return Err(Error::Header(HeaderError::Side(header.side))),
+                Err(
+                    unformatted @ (HeaderError::Zeros
+                    | HeaderError::Ones
+                    | HeaderError::Magic(_)
+                    | HeaderError::Damaged),
+                ) => {
+                    self.awaited = Awaited::Header(unformatted);
+                    return Ok(None);
+                }
+                Err(unusable) => return Err(Error::Header(unusable)),
+            };
+            let size = header.inbox_size;
+            let part = |window: &W, owner: Side| {
+                let at = if self.joined && owner == Side::B { size } else { 0 };
+                window.part(at, size).ok_or(short(at.saturating_add(size), window))
+            };
+            inbox = part(&self.inbox, self.side)?;
+            outbox = part(&outbox, self.side.other())?;
+            if side == self.side {
+                return Ok(Some((header, inbox, outbox)));
+            }
+            (side, outbox) = (self.side, self.outbox.clone());
+        }
+    }
+
+    /// Keeps this end's greeting in step with the peer's. Returns its terms, and whether it agrees.
+    fn greet(
+        &mut self,
+        header: &Header,
+        inbox: &W,
+        outbox: &W,
+        own: Terms,
+        ring: &Ring<P>,
+    ) -> Result<(Terms, bool), Error<W::Error>> {
+        let (hello, terms) = (inbox.load(map::HELLO)?, Terms(inbox.load(map::TERMS)?));
+        let (echo, answer) = (inbox.load(map::ECHO)?, inbox.load(map::AGREED)?);
+        inbox.acquire()?;
+
+        let fresh = self.progress.nonce == 0 || self.progress.digest != header.digest;
+        if fresh {
+            self.check_sound(&ring.under(own.towards(own)))?;
+            let mut nonce = inbox.load(map::NONCE)?.wrapping_add(self.config.entropy | 1);
+            while word::is_blank(nonce) || nonce == echo {
+                nonce = nonce.wrapping_add(1);
+            }
+            inbox.store(map::NONCE, nonce)?;
+            inbox.store(map::OWN_TERMS, own.0)?;
+            inbox.store(map::SENDER + map::SEAL, 0)?;
+            inbox.store(map::RECEIVER + map::SEAL, 0)?;
+            inbox.complete()?;
+            let inbox_at = if self.joined { self.side as usize * header.inbox_size } else { 0 };
+            let (digest, first_hello) = (header.digest, hello);
+            self.progress =
+                Progress { nonce, digest, inbox_at, first_hello, ..Progress::default() };
+        }
+
+        let progress = &mut self.progress;
+        let (ours, theirs) = (word::fold(progress.nonce, own.0), word::fold(hello, terms.0));
+        let (a, b) = if self.side == Side::A { (ours, theirs) } else { (theirs, ours) };
+        let session = word::fold(word::fold(header.digest, a), b) >> 2 | 1 << 30;
+        if session != progress.session {
+            progress.stage = Stage::Greeted;
+        }
+        // A peer whose answer changed may have lost this end's greeting in a cold start.
+        if session != progress.session || answer != progress.answer {
+            (progress.session, progress.answer) = (session, answer);
+            let ready = if progress.stage == Stage::Ready { session } else { 0 };
+            outbox.fence()?;
+            outbox.store(map::READY, ready)?;
+            outbox.fill(map::CLOSE, 8, 0)?;
+            outbox.store(map::TERMS, own.0)?;
+            outbox.store(map::HELLO, progress.nonce)?;
+            outbox.fence()?;
+            outbox.store(map::ECHO, hello)?;
+            outbox.store(map::AGREED, session)?;
+            outbox.notify()?;
+        }
+
+        let agreed = echo == progress.nonce && answer == session;
+        if agreed || hello != progress.first_hello {
+            self.peer = Terms::from_word(terms.0);
+        }
+        self.awaited = if agreed { Awaited::Handshake } else { Awaited::Peer };
+        Ok((terms, agreed))
+    }
+
+    /// Empties the slots for an agreed session, and says whether the peer has done so too.
+    fn prepare(
+        &mut self,
+        inbox: &W,
+        outbox: &W,
+        sending: &Ring<P>,
+        receiving: &Ring<P>,
+    ) -> Result<bool, W::Error> {
+        let progress = &mut self.progress;
+        let (session, end) = (progress.session, receiving.end());
+        if progress.stage == Stage::Greeted {
+            if sending.guarantees().order() == Order::None {
+                outbox.fill(map::CREDIT, end - map::CREDIT, session)?;
+                outbox.notify()?;
+            }
+            (progress.stage, progress.washed) = (Stage::Agreed, map::CREDIT);
+        }
+        if progress.stage == Stage::Agreed {
+            while receiving.guarantees().order() == Order::None && progress.washed < end {
+                if inbox.load(progress.washed)? != session {
+                    return Ok(false);
+                }
+                progress.washed += 4;
+            }
+            inbox.acquire()?;
+            inbox.store(map::CREDIT, 0)?;
+            for half in [map::SENDER, map::RECEIVER] {
+                inbox.fill(half + map::COUNT, map::FAULT - map::COUNT, 0)?;
+            }
+            receiving.scrub(inbox)?;
+            outbox.store(map::READY, session)?;
+            outbox.notify()?;
+            progress.stage = Stage::Ready;
+        }
+        if inbox.load(map::READY)? != session {
+            return Ok(false);
+        }
+        inbox.store(map::SENDER + map::SEAL, session)?;
+        inbox.store(map::RECEIVER + map::SEAL, session)?;
+        inbox.complete()?;
+        progress.stage = Stage::Done;
+        Ok(true)
+    }
+
+    fn check_sound(&self, ring: &Ring<P>) -> Result<(), Error<W::Error>> {
+        match ring.choice.protocol().check(ring.guarantees()) {
+            Err(unsound) if !self.config.force => Err(Error::Unsound(unsound)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn broken<E>(fault: Fault) -> Error<E> {
+    Error::Broken { fault, consumed: 0 }
+}

@@ -1,0 +1,160 @@
+//! What an end brings to a link: the settings that it insists on, and its terms.
+
+use crate::window::{Guarantees, Window};
+use crate::{Error, Setting, protocol::Protocol, ring::Layout};
+
+/// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
+///
+/// ```
+/// use dataflag_core::{link::Config, protocol::Protocol};
+/// use dataflag_core::window::{Guarantees, Order};
+///
+/// let write_combining = Guarantees::new(4, Order::Fenced);
+/// let config = Config::new().protocol(Protocol::Signal).guarantees(write_combining);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[must_use]
+pub struct Config {
+    protocol: Option<Protocol>,
+    slots: Option<u32>,
+    slot_size: Option<u32>,
+    outbound: Option<Guarantees>,
+    inbound: Option<Guarantees>,
+    pub(super) force: bool,
+    flags: u8,
+    pub(super) entropy: u32,
+}
+
+impl Config {
+    /// A configuration that adopts everything.
+    pub const fn new() -> Self {
+        Self {
+            protocol: None,
+            slots: None,
+            slot_size: None,
+            outbound: None,
+            inbound: None,
+            force: false,
+            flags: 0,
+            entropy: 0,
+        }
+    }
+
+    /// Insists on a protocol.
+    pub const fn protocol(self, protocol: Protocol) -> Self {
+        Self { protocol: Some(protocol), ..self }
+    }
+
+    /// Insists on a number of slots.
+    pub const fn slots(self, slots: u32) -> Self {
+        Self { slots: Some(slots), ..self }
+    }
+
+    /// Insists on a slot size.
+    pub const fn slot_size(self, bytes: u32) -> Self {
+        Self { slot_size: Some(bytes), ..self }
+    }
+
+    /// States the guarantees of both directions, in place of the windows' own.
+    pub const fn guarantees(self, guarantees: Guarantees) -> Self {
+        self.outbound(guarantees).inbound(guarantees)
+    }
+
+    /// States the guarantees of this end's writes to its peer.
+    pub const fn outbound(self, guarantees: Guarantees) -> Self {
+        Self { outbound: Some(guarantees), ..self }
+    }
+
+    /// States the guarantees of the peer's writes, as this end sees them.
+    pub const fn inbound(self, guarantees: Guarantees) -> Self {
+        Self { inbound: Some(guarantees), ..self }
+    }
+
+    /// Accepts a protocol that is unsound under the guarantees. **It may deliver wrong data.**
+    pub const fn force_unsound(self) -> Self {
+        Self { force: true, ..self }
+    }
+
+    /// Tells the peer that this end holds a file lock, whose release reveals its death.
+    pub const fn holds_lock(self) -> Self {
+        Self { flags: self.flags | Terms::HOLDS_LOCK, ..self }
+    }
+
+    /// Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
+    pub const fn sleeps(self) -> Self {
+        Self { flags: self.flags | Terms::SLEEPS, ..self }
+    }
+
+    /// Mixes a random number into the nonce. Without one, the nonce counts up in the inbox.
+    pub const fn entropy(self, entropy: u32) -> Self {
+        Self { entropy, ..self }
+    }
+
+    /// Checks what this end insists on against a header's `layout`.
+    #[inline(always)]
+    pub fn agrees_with<E>(&self, layout: &Layout) -> Result<(), Error<E>> {
+        if let Some(ours) = self.protocol.filter(|&ours| ours != layout.protocol) {
+            return Err(Error::ProtocolMismatch { ours, header: layout.protocol });
+        }
+        let insist = |setting, ours: Option<u32>, header: usize| match ours {
+            Some(ours) if ours != header as u32 => {
+                Err(Error::Mismatch { setting, ours, header: header as u32 })
+            }
+            _ => Ok(()),
+        };
+        insist(Setting::Slots, self.slots, layout.slots)?;
+        insist(Setting::SlotSize, self.slot_size, layout.slot_size)
+    }
+
+    /// The terms of an end with these windows.
+    #[inline(always)]
+    pub(super) fn terms<W: Window>(&self, inbox: &W, outbox: &W) -> Terms {
+        let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(W::MAX_ATOMIC);
+        let inbound = self.inbound.unwrap_or(inbox.guarantees());
+        Terms(
+            Terms::MARK | u32::from(self.flags) << 16 | inbound.to_bits() << 8 | outbound.to_bits(),
+        )
+    }
+}
+
+/// What an end tells its peer about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Terms(pub(super) u32);
+
+impl Terms {
+    const HOLDS_LOCK: u8 = 1;
+    const SLEEPS: u8 = 2;
+    /// The top two bits, which keep the word from being zero or all ones.
+    const MARK: u32 = 1 << 30;
+
+    pub(super) fn from_word(word: u32) -> Option<Self> {
+        (word >> 30 == Self::MARK >> 30).then_some(Self(word))
+    }
+
+    /// What it promises about its own writes.
+    pub const fn outbound(self) -> Guarantees {
+        Guarantees::from_bits(self.0)
+    }
+
+    /// What it promises about its view of its peer's writes.
+    pub const fn inbound(self) -> Guarantees {
+        Guarantees::from_bits(self.0 >> 8)
+    }
+
+    /// Whether it holds a file lock for as long as it lives.
+    pub const fn holds_lock(self) -> bool {
+        (self.0 >> 16) as u8 & Self::HOLDS_LOCK != 0
+    }
+
+    /// Whether it sleeps when idle.
+    pub const fn sleeps(self) -> bool {
+        (self.0 >> 16) as u8 & Self::SLEEPS != 0
+    }
+
+    /// The guarantees of the direction from this end to `receiver`: the weaker of the two.
+    pub fn towards(self, receiver: Self) -> Guarantees {
+        self.outbound().weaker(receiver.inbound())
+    }
+}

@@ -1,0 +1,193 @@
+//! What a sender and a receiver have in common: the session, its faults, and waiting.
+
+use super::{Side, map};
+use crate::wait::{Stop, Wait};
+use crate::{Error, Fault, protocol::Choice, ring::Cursor, window::Window, word};
+
+pub(super) type Ring<P> = Cursor<P, { map::RING }>;
+
+/// One half of an attached end. `HALF` is its line of the control block.
+#[derive(Debug)]
+pub(super) struct End<W, P, const HALF: usize> {
+    pub inbox: W,
+    pub outbox: W,
+    pub ring: Ring<P>,
+    pub session: u32,
+    /// The messages sent, or consumed.
+    pub count: u64,
+    /// The sender's messages that are not yet credited, or the bytes that a stream has taken from
+    /// the receiver's next message.
+    pub pending: u32,
+    pub fault: Option<Fault>,
+    pub side: Side,
+    /// Whether the sender has closed.
+    pub closed: bool,
+}
+
+/// The result of a wait: what it was for, or why the policy stopped it.
+pub(super) type Waited<T, W> = Result<Result<T, Stop>, Error<<W as Window>::Error>>;
+
+/// The policy of the calls that never block.
+pub(super) struct Now;
+
+impl Wait for Now {
+    #[inline(always)]
+    fn pause(&mut self, _: u32) -> Result<(), Stop> {
+        Err(Stop::Timeout)
+    }
+}
+
+impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
+    pub(super) fn new(inbox: W, outbox: W, ring: Ring<P>, session: u32, side: Side) -> Self {
+        Self {
+            inbox,
+            outbox,
+            ring,
+            session,
+            count: 0,
+            pending: 0,
+            fault: None,
+            side,
+            closed: false,
+        }
+    }
+
+    /// A lower bound on the messages that this direction's receiver has consumed.
+    #[inline]
+    pub(super) fn consumed(&self) -> u64 {
+        if HALF == map::SENDER { self.count - u64::from(self.pending) } else { self.count }
+    }
+
+    /// Fails if a fault has latched.
+    #[inline(always)]
+    pub(super) fn alive(&self) -> Result<(), Error<W::Error>> {
+        match self.fault {
+            None => Ok(()),
+            Some(fault) => Err(Error::Broken { fault, consumed: self.consumed() }),
+        }
+    }
+
+    /// Ends the session for this half, and leaves a record for a debugger.
+    #[cold]
+    pub(super) fn latch(&mut self, fault: Fault) -> Error<W::Error> {
+        trace!("side {} ends session {=u32:#x}: {}", self.side, self.session, fault);
+        self.fault = Some(fault);
+        // Memory that was wiped or went away is no longer this end's to write.
+        if !matches!(fault, Fault::Wiped | Fault::LinkDown) {
+            // The fault is the news; failing to record it is not.
+            let _ = self.record(fault);
+        }
+        Error::Broken { fault, consumed: self.consumed() }
+    }
+
+    fn record(&self, fault: Fault) -> Result<(), W::Error> {
+        self.inbox.store(HALF + map::FAULT, fault.to_word())?;
+        self.inbox.store(HALF + map::FAULT_COUNT, self.count as u32)?;
+        self.inbox.store(HALF + map::FAULT_SESSION, self.session)?;
+        self.inbox.complete()
+    }
+
+    /// Ends the session for both halves of both ends.
+    pub(super) fn abort(&mut self, code: u8, fault: Fault) -> Result<(), W::Error> {
+        if self.fault.is_none() {
+            self.latch(fault);
+        }
+        if self.unsealed()?.is_some() {
+            return Ok(());
+        }
+        let word = map::stamp(self.session, code.into());
+        self.inbox.store(map::SENDER + map::STOP, word)?;
+        self.inbox.store(map::RECEIVER + map::STOP, word)?;
+        self.outbox.fence()?;
+        self.outbox.store(map::ABORT, word)?;
+        self.outbox.notify()
+    }
+
+    /// Counts a message, here and for debuggers.
+    #[inline(always)]
+    pub(super) fn tally(&mut self) -> Result<(), W::Error> {
+        self.count += 1;
+        if self.count as u32 == 0 {
+            self.inbox.store(HALF + map::COUNT_HIGH, (self.count >> 32) as u32)?;
+        }
+        self.inbox.store(HALF + map::COUNT, self.count as u32)
+    }
+
+    /// What happened to the inbox, if it no longer shows this session.
+    #[inline(always)]
+    pub(super) fn unsealed(&self) -> Result<Option<Fault>, W::Error> {
+        Ok(match self.inbox.load(HALF + map::SEAL)? {
+            seal if seal == self.session => None,
+            word::ONES => Some(Fault::LinkDown),
+            _ => Some(Fault::Wiped),
+        })
+    }
+
+    /// Shows that this half is alive.
+    pub(super) fn beat(&self) -> Result<(), W::Error> {
+        let beats = self.inbox.load(HALF + map::HEARTBEAT)?;
+        self.inbox.store(HALF + map::HEARTBEAT, beats.wrapping_add(1))
+    }
+
+    /// After a poll that found nothing: looks for a reason, and shows that this half waits.
+    #[inline(never)]
+    fn diagnose(&self) -> Result<Option<Fault>, Error<W::Error>> {
+        let code = |at| self.inbox.load(at).map(|word| map::unstamp::<u8>(self.session, word));
+        let (closed, stopped, aborted) =
+            (self.inbox.load(map::CLOSE)?, code(HALF + map::STOP)?, code(map::ABORT)?);
+        let restarted = self.inbox.load(map::AGREED)? != self.session;
+        // The seal is read last, so that a wipe or a dead link is not taken for a restart.
+        self.inbox.acquire()?;
+        if let Some(fault) = self.unsealed()? {
+            return Ok(Some(fault));
+        }
+        if HALF == map::RECEIVER && closed == map::stamp(self.session, self.count as u16) {
+            return Err(Error::Closed);
+        }
+        self.beat()?;
+        self.inbox.store(HALF + map::WAITING, (self.count as u32).wrapping_add(1))?;
+        let restarted = restarted.then_some(Fault::Restarted);
+        Ok(stopped.map(Fault::Aborted).or(aborted.map(Fault::PeerAborted)).or(restarted))
+    }
+
+    /// Repeats `attempt` until it succeeds, the session ends, or `wait` stops it.
+    #[inline(always)]
+    pub(super) fn wait_for<T>(
+        &mut self,
+        wait: &mut impl Wait,
+        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, Error<W::Error>>,
+    ) -> Waited<T, W> {
+        self.alive()?;
+        let (mut round, mut spins, mut fault) = (0u32, wait.spins(), None);
+        loop {
+            if let Some(result) = attempt(self)? {
+                return Ok(Ok(result));
+            }
+            if spins != 0 {
+                spins -= 1;
+                continue;
+            }
+            // A fault counts only after one more attempt: what came before it is still delivered.
+            if let Some(fault) = fault {
+                return Err(self.last_word(fault));
+            }
+            fault = self.diagnose()?;
+            if fault.is_none() {
+                match wait.pause(round) {
+                    Ok(()) => (round, spins) = (round.saturating_add(1), wait.spins()),
+                    Err(Stop::PeerGone) => fault = Some(Fault::PeerGone),
+                    Err(stop) => return Ok(Err(stop)),
+                }
+            }
+        }
+    }
+
+    /// The error for `fault`, unless a peer that is gone closed or aborted just before it went.
+    #[cold]
+    fn last_word(&mut self, fault: Fault) -> Error<W::Error> {
+        match self.diagnose() {
+            Ok(found) => self.latch(found.unwrap_or(fault)),
+            Err(error) => error,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A duplex link between sides `a` and `b`.
+//!
+//! Each end reads only its own *inbox*. Data, credits and the handshake all travel as writes to
+//! the peer's. One end [formats](format) the inboxes, both [attach](Attach) in either order, and
+//! each gets a [`Sender`] and a [`Receiver`] that can be driven from different tasks.
+//!
+//! While both ends live, each message arrives once, whole and in order. What was sent stays
+//! readable after the sender has gone. After a crash or a restart the survivor gets
+//! [`Error::Broken`](crate::Error::Broken), never part of a message passed off as all of it.
+//!
+//! The `try_` calls never block. The others take a [wait policy](crate::wait).
+
+mod attach;
+mod config;
+mod end;
+mod header;
+mod map;
+mod receiver;
+mod reservation;
+mod sender;
+mod status;
+#[cfg(feature = "embedded-io")]
+mod stream;
+
+pub use crate::ring::Layout;
+pub use attach::{Attach, Halves};
+pub use config::{Config, Terms};
+pub use header::{Header, format, format_inbox};
+pub use receiver::{Incoming, Receiver};
+pub use reservation::Reservation;
+pub use sender::Sender;
+pub use status::{FaultRecord, HalfStatus, Status};
+#[cfg(feature = "embedded-io")]
+pub use stream::{StreamReader, StreamWriter};
+
+use core::fmt;
+
+/// One of a link's two ends. They differ only in where their inboxes lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Side {
+    /// The end whose inbox comes first. By convention, the host.
+    A = 0,
+    /// The end whose inbox comes second. By convention, the device.
+    B = 1,
+}
+
+impl Side {
+    /// The peer's side.
+    #[must_use]
+    pub const fn other(self) -> Self {
+        match self {
+            Self::A => Self::B,
+            Self::B => Self::A,
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::A => "a",
+            Self::B => "b",
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! `auto`: flagged blocks for short messages, and raw payload for long ones.
+//!
+//! The direction's guarantees fix the two encodings. Every message starts as a flagged one in the
+//! head line, whose length word says whether the payload is in those blocks or in the raw area.
+//! The body holds three areas, so that no byte is payload in one round and proof in another: the
+//! raw payload, the further flagged blocks, and the sentinel's head.
+
+use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
+use crate::block::{self, Shape};
+use crate::window::{Order, Window};
+use crate::word;
+
+pub(super) const HEAD_SIZE: usize = flagged::HEAD_SIZE;
+
+/// Set in the length word, and in [`Message::value`], of a message whose payload is raw.
+const RAW: u32 = 1 << 30;
+
+/// The most bytes of flagged blocks that a slot has room for.
+const MAX_FLAGGED: usize = 5120;
+
+/// The longest message that this sender flags where a cheap barrier can order raw payload.
+const ORDERED_LIMIT: usize = 1024;
+
+const fn flagged_size(capacity: usize) -> usize {
+    let size = word::align(2 * capacity + 16, HEAD_SIZE);
+    if size < MAX_FLAGGED { size } else { MAX_FLAGGED }
+}
+
+pub(super) const fn body_size(capacity: usize) -> usize {
+    let areas = flagged_size(capacity) + sentinel::head_size(capacity);
+    word::align(capacity, block::MAX_SIZE) + word::align(areas, block::MAX_SIZE)
+}
+
+/// The shape of the flagged blocks, unless none is sound.
+#[inline(always)]
+fn shape(slot: &Slot) -> Option<Shape> {
+    match slot.guarantees.atomic() {
+        _ if slot.is_ordered() => Some(Shape::LINE),
+        64.. => Some(Shape::LINE),
+        8.. => Some(Shape::LL),
+        _ => None,
+    }
+}
+
+/// Whether raw payload is proven by sentinels, because no fence could order it before the head.
+#[inline(always)]
+fn uses_sentinel(slot: &Slot) -> bool {
+    slot.guarantees.order() == Order::None
+}
+
+/// The slot as the flagged encoding sees it.
+#[inline(always)]
+fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
+    let room = (MAX_FLAGGED / shape.size() - shape.length_blocks()) * shape.payload();
+    let body = slot.body + word::align(slot.capacity, block::MAX_SIZE);
+    Slot { body, capacity: slot.capacity.min(room), ..*slot }
+}
+
+/// The slot as the sentinel encoding sees it.
+#[inline(always)]
+fn sentinel_slot(slot: &Slot) -> Slot {
+    let after = word::align(slot.capacity, block::MAX_SIZE) + flagged_size(slot.capacity);
+    Slot { head: slot.body + after, ..*slot }
+}
+
+/// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
+#[inline(always)]
+fn choose(slot: &Slot, len: usize) -> Option<Shape> {
+    let limit = |shape| match slot.is_ordered() {
+        true => ORDERED_LIMIT,
+        false => flagged_slot(shape, slot).capacity,
+    };
+    shape(slot).filter(|&shape| len <= limit(shape))
+}
+
+#[inline]
+pub(super) fn granule(slot: &Slot, len: usize) -> usize {
+    choose(slot, len).map_or(block::MAX_SIZE, Shape::payload)
+}
+
+#[inline(always)]
+pub(super) fn write<W: Window>(
+    window: &W,
+    slot: &Slot,
+    draft: &Draft,
+    offset: usize,
+    data: &[u8],
+) -> Result<(), W::Error> {
+    if choose(slot, draft.len) == Some(Shape::LINE) {
+        let slot = flagged_slot(Shape::LINE, slot);
+        return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
+    }
+    write_other(window, *slot, *draft, offset, data)
+}
+
+#[inline(never)]
+fn write_other<W: Window>(
+    window: &W,
+    slot: Slot,
+    draft: Draft,
+    offset: usize,
+    data: &[u8],
+) -> Result<(), W::Error> {
+    if choose(&slot, draft.len).is_some() {
+        let slot = flagged_slot(Shape::LL, &slot);
+        return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
+    }
+    let announce = |shape| flagged::write_empty(shape, window, &slot, draft.len as u32 | RAW);
+    if uses_sentinel(&slot) {
+        sentinel::write(window, &sentinel_slot(&slot), draft.len, offset, data)?;
+        return shape(&slot).filter(|_| offset == 0).map_or(Ok(()), announce);
+    }
+    let Some(shape) = shape(&slot) else {
+        return signal::write(window, &slot, &draft, offset, data);
+    };
+    window.write(slot.body + offset, data)?;
+    if offset + data.len() < draft.len {
+        return Ok(());
+    }
+    slot.order(window)?;
+    announce(shape)
+}
+
+#[inline(always)]
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+    if slot.is_ordered() {
+        return poll_head(Shape::LINE, window, slot);
+    }
+    poll_other(window, *slot)
+}
+
+/// Polls the head line, and splits its length word into length and encoding.
+#[inline(always)]
+fn poll_head<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+) -> Result<Option<Message>, W::Error> {
+    Ok(flagged::poll(shape, window, slot)?.map(|head| match head.len as u32 & RAW {
+        RAW => Message { len: head.len ^ RAW as usize, value: RAW },
+        _ if head.len > flagged_slot(shape, slot).capacity => Message { len: usize::MAX, ..head },
+        _ => head,
+    }))
+}
+
+#[inline(never)]
+fn poll_other<W: Window>(window: &W, slot: Slot) -> Result<Option<Message>, W::Error> {
+    let raw = match shape(&slot) {
+        Some(shape) => match poll_head(shape, window, &slot)? {
+            Some(head) if head.value == RAW && uses_sentinel(&slot) => {
+                sentinel::poll(window, &sentinel_slot(&slot))?
+            }
+            head => return Ok(head),
+        },
+        None if uses_sentinel(&slot) => sentinel::poll(window, &sentinel_slot(&slot))?,
+        None => signal::poll(window, &slot)?,
+    };
+    Ok(raw.map(|message| Message { value: RAW, ..message }))
+}
+
+#[inline(always)]
+pub(super) fn read<W: Window>(
+    window: &W,
+    slot: &Slot,
+    message: Message,
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<usize, W::Error> {
+    if message.value != RAW && shape(slot) == Some(Shape::LINE) {
+        let slot = flagged_slot(Shape::LINE, slot);
+        return flagged::read(Shape::LINE, window, &slot, message.len, offset, buf);
+    }
+    read_other(window, *slot, message, offset, buf)
+}
+
+#[inline(never)]
+fn read_other<W: Window>(
+    window: &W,
+    slot: Slot,
+    message: Message,
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<usize, W::Error> {
+    if message.value != RAW {
+        flagged::read(Shape::LL, window, &flagged_slot(Shape::LL, &slot), message.len, offset, buf)
+    } else if uses_sentinel(&slot) {
+        sentinel::read(window, &sentinel_slot(&slot), message.len, offset, buf)
+    } else {
+        signal::read(window, &slot, offset, buf)
+    }
+}
+
+#[inline(always)]
+pub(super) fn restore<W: Window>(
+    window: &W,
+    slot: &Slot,
+    message: Message,
+) -> Result<bool, W::Error> {
+    let needed = message.value == RAW && uses_sentinel(slot);
+    if needed {
+        sentinel::reset(window, &sentinel_slot(slot), message.len)?;
+    }
+    Ok(needed)
+}
+
+pub(super) fn scrub<W: Window>(window: &W, slot: &Slot) -> Result<(), W::Error> {
+    window.fill(slot.head, HEAD_SIZE, 0)?;
+    window.fill(flagged_slot(Shape::LINE, slot).body, flagged_size(slot.capacity), 0)?;
+    if uses_sentinel(slot) {
+        sentinel::reset(window, &sentinel_slot(slot), slot.capacity)?;
+    }
+    Ok(())
+}
+
+pub(super) fn proof<W: Window>(
+    window: &W,
+    slot: &Slot,
+    index: usize,
+) -> Result<Option<Proof>, W::Error> {
+    match shape(slot) {
+        Some(shape) => match poll_head(shape, window, slot)? {
+            Some(head) if head.value == RAW && uses_sentinel(slot) => {
+                sentinel::proof(window, &sentinel_slot(slot), index)
+            }
+            Some(head) if head.value == RAW => {
+                flagged::proof(shape, window, &Slot { capacity: 0, ..*slot }, index)
+            }
+            _ => flagged::proof(shape, window, &flagged_slot(shape, slot), index),
+        },
+        None if uses_sentinel(slot) => sentinel::proof(window, &sentinel_slot(slot), index),
+        None => signal::proof(window, slot, index),
+    }
+}

@@ -1,0 +1,200 @@
+//! `ll`, `line`, `ll128` and `tff`: every block ends in the epoch.
+
+use super::{Message, Part, Proof, Slot};
+use crate::block::{self, Shape};
+use crate::window::{self, Window};
+use crate::word;
+
+/// The bytes of blocks that lie at the slot's head. The rest lie at their offset in its body.
+pub(super) const HEAD_SIZE: usize = 64;
+
+/// Beyond this length, waiting for the last block beats reading behind the writer.
+const CHASE_LIMIT: usize = 4096;
+
+/// Where block `index` starts.
+#[inline(always)]
+fn block_at(shape: Shape, slot: &Slot, index: usize) -> usize {
+    let offset = index * shape.size();
+    offset + if offset < HEAD_SIZE { slot.head } else { slot.body }
+}
+
+/// The epoch that block `index` holds.
+#[inline(always)]
+fn flag<W: Window>(shape: Shape, window: &W, slot: &Slot, index: usize) -> Result<u32, W::Error> {
+    window.load(block_at(shape, slot, index) + shape.size() - 4)
+}
+
+/// Writes block `index`, so that its flag cannot be seen before the rest of it.
+#[inline(always)]
+fn put<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    index: usize,
+    payload: &[u8],
+    len: u32,
+) -> Result<(), W::Error> {
+    let (at, size) = (block_at(shape, slot, index), shape.size());
+    if size <= W::MAX_ATOMIC && !slot.is_ordered() {
+        return put_whole(shape, window, at, payload, len, slot.epoch);
+    }
+    window.write(at, payload)?;
+    let written = word::align(payload.len(), 4);
+    let padded = if shape.length_blocks() == 1 { size - 4 } else { size - 8 };
+    if written < padded {
+        window.fill(at + written, padded - written, 0)?;
+    }
+    if shape.length_blocks() == 0 {
+        window.store(at + size - 8, len)?;
+    }
+    window.release()?;
+    window.store(at + size - 4, slot.epoch)
+}
+
+/// Writes a block in one piece.
+#[inline]
+fn put_whole<W: Window>(
+    shape: Shape,
+    window: &W,
+    at: usize,
+    payload: &[u8],
+    len: u32,
+    epoch: u32,
+) -> Result<(), W::Error> {
+    let send = |block: &mut [u8]| {
+        shape.encode_zeroed(block, payload, len, epoch);
+        window.write(at, block)
+    };
+    match shape.size() {
+        8 => window.write(
+            at,
+            &(u64::from(epoch) << 32 | u64::from(word::from_bytes(payload))).to_le_bytes(),
+        ),
+        size @ ..=64 => send(word::range_mut(&mut [0; 64], 0, size)),
+        size => send(word::range_mut(&mut [0; block::MAX_SIZE], 0, size)),
+    }
+}
+
+#[inline(always)]
+pub(super) fn write<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    len: usize,
+    offset: usize,
+    data: &[u8],
+) -> Result<(), W::Error> {
+    if len == 0 {
+        return write_empty(shape, window, slot, 0);
+    }
+    if shape.length_blocks() == 1 && offset == 0 {
+        put(shape, window, slot, 0, &(len as u32).to_le_bytes(), 0)?;
+    }
+    let mut index = shape.length_blocks() + offset / shape.payload();
+    let mut rest = data;
+    while let Some((payload, after)) = rest.split_at_checked(shape.payload()) {
+        put(shape, window, slot, index, payload, len as u32)?;
+        (index, rest) = (index + 1, after);
+    }
+    if !rest.is_empty() {
+        put(shape, window, slot, index, rest, len as u32)?;
+        index += 1;
+    }
+    if shape.length_blocks() == 1 && offset + data.len() == len && index % 2 == 1 {
+        put(shape, window, slot, index, &[], 0)?;
+    }
+    Ok(())
+}
+
+/// Writes a message with no payload whose length word is `announced`.
+#[inline]
+pub(super) fn write_empty<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    announced: u32,
+) -> Result<(), W::Error> {
+    if shape.length_blocks() == 1 {
+        put(shape, window, slot, 0, &announced.to_le_bytes(), 0)?;
+    }
+    put(shape, window, slot, shape.length_blocks(), &[], announced)
+}
+
+#[inline(always)]
+pub(super) fn poll<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+) -> Result<Option<Message>, W::Error> {
+    if flag(shape, window, slot, 0)? != slot.epoch
+        || shape.length_blocks() == 1 && flag(shape, window, slot, 1)? != slot.epoch
+    {
+        return Ok(None);
+    }
+    window.acquire()?;
+    let len = window.load(slot.head + shape.size() - 8)? as usize;
+    Ok(Some(Message { len, value: 0 }))
+}
+
+#[inline(always)]
+pub(super) fn read<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    len: usize,
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<usize, W::Error> {
+    let (wanted, payload) = (buf.len(), shape.payload());
+    let mut index = shape.length_blocks() + offset / payload;
+    let (mut skip, mut rest) = (offset % payload, buf);
+    while !rest.is_empty() {
+        if flag(shape, window, slot, index)? != slot.epoch {
+            break;
+        }
+        // The padding half of the last line must have landed too, before the slot is scrubbed.
+        if shape.length_blocks() == 1
+            && index * payload >= len
+            && flag(shape, window, slot, index | 1)? != slot.epoch
+        {
+            break;
+        }
+        window.acquire()?;
+        let at = block_at(shape, slot, index);
+        let (piece, after) = rest.split_at_mut((payload - skip).min(rest.len()));
+        // The same read twice: the first has a constant length.
+        if piece.len() == payload {
+            window.read(at, piece)?;
+        } else {
+            window::read_bytes(window, at + skip, piece)?;
+        }
+        (index, skip, rest) = (index + 1, 0, after);
+    }
+    Ok(wanted - rest.len())
+}
+
+#[inline(always)]
+pub(super) fn worth_reading<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    len: usize,
+) -> Result<bool, W::Error> {
+    Ok(len <= CHASE_LIMIT || flag(shape, window, slot, shape.blocks(len) - 1)? == slot.epoch)
+}
+
+/// While block 0 is missing the length is unknown, and every block of the slot is listed.
+#[inline]
+pub(super) fn proof<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    index: usize,
+) -> Result<Option<Proof>, W::Error> {
+    let len = poll(shape, window, slot)?.map_or(usize::MAX, |message| message.len);
+    if index >= shape.blocks(len.min(slot.capacity)) {
+        return Ok(None);
+    }
+    let seen = flag(shape, window, slot, index)?;
+    Ok(Some(Proof::epoch(Part::Block(index as u32), slot.epoch, seen)))
+}

@@ -1,0 +1,152 @@
+//! `sentinel`: raw blocks over preset memory. The head holds the length, then each block's mask.
+
+use super::{Message, Part, Proof, Slot, table::Table};
+use crate::block::MAX_SIZE as BLOCK;
+use crate::sentinel::{self, SENTINEL};
+use crate::window::{self, Window};
+use crate::word;
+
+/// Set in the length word, so that it is never zero.
+const LEN_MARK: u32 = 1 << 30;
+const MASKS: usize = 4;
+
+pub(super) const fn head_size(capacity: usize) -> usize {
+    MASKS + capacity.div_ceil(BLOCK) * 4
+}
+
+/// The bytes that one probed word proves.
+#[inline(always)]
+fn unit(slot: &Slot) -> usize {
+    if slot.is_ordered() { BLOCK } else { slot.guarantees.atomic() }
+}
+
+/// A table that continues `entries` bytes into the head's entries, or starts the head at `offset` 0.
+#[inline(always)]
+pub(super) fn table<W: Window>(
+    window: &W,
+    slot: &Slot,
+    len: usize,
+    offset: usize,
+    entries: usize,
+) -> Result<Table, W::Error> {
+    if offset != 0 {
+        return Ok(Table::new(slot.head + MASKS + entries));
+    }
+    let mut table = Table::new(slot.head);
+    table.push(window, len as u32 | LEN_MARK)?;
+    Ok(table)
+}
+
+pub(super) fn write<W: Window>(
+    window: &W,
+    slot: &Slot,
+    len: usize,
+    offset: usize,
+    data: &[u8],
+) -> Result<(), W::Error> {
+    let mut table = table(window, slot, len, offset, offset / BLOCK * 4)?;
+    for (index, block) in data.chunks(BLOCK).enumerate() {
+        let at = slot.body + offset + index * BLOCK;
+        let mask = if slot.is_ordered() {
+            let (before, last) = word::split(block, BLOCK - 4);
+            let last = word::from_bytes(last);
+            let mask = sentinel::mask_for(core::iter::once(last));
+            window.write(at, before)?;
+            window.release()?;
+            window.store(at + BLOCK - 4, last ^ mask)?;
+            mask
+        } else {
+            // Padding shares a write with its unit's probed word, so it cannot land late.
+            let mut units = [0; BLOCK];
+            let units = word::range_mut(&mut units, 0, word::align(block.len(), unit(slot)));
+            word::copy(units, block);
+            let mask = sentinel::escape_units(units, unit(slot));
+            window.write(at, units)?;
+            mask
+        };
+        table.push(window, mask)?;
+    }
+    table.flush(window)
+}
+
+#[inline]
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+    let word = window.load(slot.head)?;
+    Ok(sentinel::has_arrived(word).then_some(Message { len: (word ^ LEN_MARK) as usize, value: 0 }))
+}
+
+/// Copies the part of block `index` that `buf`, which starts at `offset`, has room for.
+#[inline(always)]
+pub(super) fn copy_block<W: Window>(
+    window: &W,
+    slot: &Slot,
+    index: usize,
+    (unit, mask): (usize, u32),
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<(), W::Error> {
+    let start = offset.max(index * BLOCK);
+    let piece = word::range_mut(buf, start - offset, BLOCK - start % BLOCK);
+    window::read_bytes(window, slot.body + start, piece)?;
+    sentinel::unescape(piece, start % BLOCK, unit, mask);
+    Ok(())
+}
+
+pub(super) fn read<W: Window>(
+    window: &W,
+    slot: &Slot,
+    len: usize,
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<usize, W::Error> {
+    for index in offset / BLOCK..(offset + buf.len()).div_ceil(BLOCK) {
+        let start = index * BLOCK;
+        let mask = window.load(slot.head + MASKS + index * 4)?;
+        if !sentinel::has_arrived(mask)
+            || !sentinel::arrived(window, slot.body + start, BLOCK.min(len - start), unit(slot))?
+        {
+            return Ok(start.saturating_sub(offset));
+        }
+        copy_block(window, slot, index, (unit(slot), mask), offset, buf)?;
+    }
+    Ok(buf.len())
+}
+
+/// Presets what a message of `len` bytes overwrites.
+pub(super) fn reset<W: Window>(window: &W, slot: &Slot, len: usize) -> Result<(), W::Error> {
+    sentinel::reset(window, slot.body, len, unit(slot))?;
+    window.fill(slot.head, head_size(len), SENTINEL)
+}
+
+/// The head's proof for `index` 0, or else `part` of the part's number and the message's length.
+pub(super) fn head_or<W: Window>(
+    window: &W,
+    slot: &Slot,
+    index: usize,
+    part: impl FnOnce(usize, usize) -> Result<Option<Proof>, W::Error>,
+) -> Result<Option<Proof>, W::Error> {
+    match (index.checked_sub(1), poll(window, slot)?) {
+        (None, _) => Ok(Some(Proof::probe(Part::Head, window.load(slot.head)?))),
+        (Some(index), Some(message)) => part(index, message.len.min(slot.capacity)),
+        (Some(_), None) => Ok(None),
+    }
+}
+
+pub(super) fn proof<W: Window>(
+    window: &W,
+    slot: &Slot,
+    index: usize,
+) -> Result<Option<Proof>, W::Error> {
+    head_or(window, slot, index, |index, len| {
+        if index >= len.div_ceil(BLOCK) {
+            return Ok(None);
+        }
+        let mut seen = window.load(slot.head + MASKS + index * 4)?;
+        for at in sentinel::probes(BLOCK.min(len - index * BLOCK), unit(slot)) {
+            if sentinel::has_arrived(seen) {
+                seen = window.load(slot.body + index * BLOCK + at)?;
+            }
+        }
+        Ok(Some(Proof::probe(Part::Block(index as u32), seen)))
+    })
+}

@@ -1,0 +1,246 @@
+//! One slot in one epoch, and the operations that every protocol answers.
+//!
+//! This is the only place that dispatches on the protocol. For a fixed [`Choice`] each `match`
+//! folds to one arm.
+
+use super::{Choice, Proof, Protocol, auto, checksum, flagged, markers, sentinel, signal};
+use crate::block::{self, Shape};
+use crate::window::{Guarantees, Order, Window};
+use crate::{checksum::Batch, word};
+
+/// Where a message lies, and what its proofs must say.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    /// The offset of what the receiver polls first.
+    pub head: usize,
+    /// The offset of the payload.
+    pub body: usize,
+    /// The most payload that it holds.
+    pub capacity: usize,
+    pub epoch: u32,
+    pub guarantees: Guarantees,
+}
+
+/// What a message's head announces.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Message {
+    /// Its length, which is untrusted until compared with the slot's capacity.
+    pub len: usize,
+    /// The immediate value of `signal`, or the encoding that `auto` chose.
+    pub value: u32,
+}
+
+/// A message that is being written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Draft {
+    pub len: usize,
+    /// The immediate value of `signal`.
+    pub value: u32,
+    /// The sum of the batch that the last write ended in the middle of.
+    pub batch: Option<Batch>,
+}
+
+impl Draft {
+    #[inline(always)]
+    pub(crate) const fn new(len: usize) -> Self {
+        Self { len, value: 0, batch: None }
+    }
+}
+
+/// The distances from one slot's head and body to the next's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Strides {
+    /// Zero where the body's first block is the head.
+    pub head: u32,
+    pub body: u32,
+}
+
+impl Strides {
+    /// The strides for slots of `capacity` bytes that share no cache `line`.
+    #[inline(always)]
+    pub(crate) const fn new(protocol: Protocol, capacity: usize, line: usize) -> Self {
+        let blocks = word::align(capacity, block::MAX_SIZE);
+        let (head, body) = match protocol {
+            Protocol::Flagged(shape) => (0, shape.blocks(capacity) * shape.size()),
+            Protocol::Checksum => (checksum::head_size(capacity), capacity),
+            Protocol::ChecksumMarkers => (markers::head_size(capacity), blocks),
+            Protocol::Sentinel => (sentinel::head_size(capacity), blocks),
+            Protocol::Signal => (signal::HEAD_SIZE, capacity),
+            Protocol::Auto => (auto::HEAD_SIZE, auto::body_size(capacity)),
+        };
+        Self { head: word::align(head, line) as u32, body: word::align(body, line) as u32 }
+    }
+}
+
+/// Evaluates `$body` with `$shape` as a constant where it is a named one, which unrolls the copies.
+macro_rules! specialised {
+    ($shape:ident => $body:expr) => {
+        specialised!($shape => $body; LL LINE LL128 TFF)
+    };
+    ($shape:ident => $body:expr; $($named:ident)+) => {
+        match $shape {
+            $(Shape::$named => {
+                let $shape = Shape::$named;
+                $body
+            })+
+            _ => $body,
+        }
+    };
+}
+
+impl Slot {
+    /// What a message must be written in multiples of, except at its end. At most 512.
+    #[inline(always)]
+    pub(crate) fn granule<P: Choice>(&self, choice: P, len: usize) -> usize {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => shape.payload(),
+            Protocol::Checksum | Protocol::Signal => 4,
+            Protocol::ChecksumMarkers | Protocol::Sentinel => block::MAX_SIZE,
+            Protocol::Auto => auto::granule(self, len),
+        }
+    }
+
+    /// Writes the next `data` of a message, from `offset` on.
+    ///
+    /// Calls ascend without gaps in whole [granules](Self::granule). Only the last may be empty,
+    /// and it publishes the message.
+    #[inline(always)]
+    pub(crate) fn write<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        draft: &mut Draft,
+        offset: usize,
+        data: &[u8],
+    ) -> Result<(), W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => {
+                specialised!(shape => flagged::write(shape, window, self, draft.len, offset, data))
+            }
+            Protocol::Checksum => checksum::write(window, self, draft, offset, data),
+            Protocol::ChecksumMarkers => markers::write(window, self, draft, offset, data),
+            Protocol::Sentinel => sentinel::write(window, self, draft.len, offset, data),
+            Protocol::Signal => signal::write(window, self, draft, offset, data),
+            Protocol::Auto => auto::write(window, self, draft, offset, data),
+        }
+    }
+
+    /// The message, once its head has arrived.
+    #[inline(always)]
+    pub(crate) fn poll<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+    ) -> Result<Option<Message>, W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => flagged::poll(shape, window, self),
+            Protocol::Checksum => checksum::poll(window, self),
+            Protocol::ChecksumMarkers | Protocol::Sentinel => sentinel::poll(window, self),
+            Protocol::Signal => signal::poll(window, self),
+            Protocol::Auto => auto::poll(window, self),
+        }
+    }
+
+    /// Copies out the bytes from `offset` on, and returns how many of them are proven.
+    ///
+    /// `buf` is not empty and ends within the message. The rest of it may be left with anything.
+    #[inline(always)]
+    pub(crate) fn read<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        message: Message,
+        offset: usize,
+        buf: &mut [u8],
+    ) -> Result<usize, W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => {
+                specialised!(shape => flagged::read(shape, window, self, message.len, offset, buf))
+            }
+            Protocol::Checksum => checksum::read(window, self, message.len, offset, buf),
+            Protocol::ChecksumMarkers => markers::read(window, self, message.len, offset, buf),
+            Protocol::Sentinel => sentinel::read(window, self, message.len, offset, buf),
+            Protocol::Signal => signal::read(window, self, offset, buf),
+            Protocol::Auto => auto::read(window, self, message, offset, buf),
+        }
+    }
+
+    /// Whether reading a whole message now would not chase its writer and steal its cache lines.
+    #[inline(always)]
+    pub(crate) fn worth_reading<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        len: usize,
+    ) -> Result<bool, W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => flagged::worth_reading(shape, window, self, len),
+            _ => Ok(true),
+        }
+    }
+
+    /// Undoes what a wholly proven message did to the slot, and says whether that took any store.
+    #[inline(always)]
+    pub(crate) fn restore<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        message: Message,
+    ) -> Result<bool, W::Error> {
+        match choice.protocol() {
+            Protocol::ChecksumMarkers => markers::reset(window, self, message.len).map(|()| true),
+            Protocol::Sentinel => sentinel::reset(window, self, message.len).map(|()| true),
+            Protocol::Auto => auto::restore(window, self, message),
+            _ => Ok(false),
+        }
+    }
+
+    /// Removes every trace of a proof from the slot, whatever it held.
+    #[inline(never)]
+    pub(crate) fn scrub<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+    ) -> Result<(), W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => {
+                window.fill(self.body, shape.blocks(self.capacity) * shape.size(), 0)
+            }
+            Protocol::Checksum => window.fill(self.head, checksum::head_size(self.capacity), 0),
+            Protocol::ChecksumMarkers => markers::reset(window, self, self.capacity),
+            Protocol::Sentinel => sentinel::reset(window, self, self.capacity),
+            Protocol::Signal => window.fill(self.head, signal::HEAD_SIZE, 0),
+            Protocol::Auto => auto::scrub(window, self),
+        }
+    }
+
+    /// The state of the message's proof number `index`, if it has that many.
+    #[inline]
+    pub(crate) fn proof<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        index: usize,
+    ) -> Result<Option<Proof>, W::Error> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => flagged::proof(shape, window, self, index),
+            Protocol::Checksum => checksum::proof(window, self, index),
+            Protocol::ChecksumMarkers => markers::proof(window, self, index),
+            Protocol::Sentinel => sentinel::proof(window, self, index),
+            Protocol::Signal => signal::proof(window, self, index),
+            Protocol::Auto => auto::proof(window, self, index),
+        }
+    }
+
+    /// Whether a cheap barrier orders this direction's writes.
+    #[inline(always)]
+    pub(super) fn is_ordered(&self) -> bool {
+        self.guarantees.order() == Order::Ordered
+    }
+
+    /// Orders earlier writes before later ones, as cheaply as this direction allows.
+    #[inline(always)]
+    pub(super) fn order<W: Window>(&self, window: &W) -> Result<(), W::Error> {
+        if self.is_ordered() { window.release() } else { window.fence() }
+    }
+}

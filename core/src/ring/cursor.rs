@@ -1,0 +1,140 @@
+//! A position in a ring: what a writer and a reader both keep.
+
+use super::Layout;
+use crate::protocol::{Choice, Message, Proof, Slot, Strides};
+use crate::window::{Guarantees, Window};
+use crate::{Error, epoch::Tracker};
+
+/// A ring's validated geometry, kept privately, and the slot and epoch of its next message.
+///
+/// The ring starts `BASE` bytes into its window. All bodies come first, then all heads.
+#[derive(Debug)]
+pub(crate) struct Cursor<P, const BASE: usize> {
+    epochs: Tracker,
+    strides: Strides,
+    capacity: u32,
+    slots: u16,
+    index: u16,
+    guarantees: u8,
+    pub choice: P,
+}
+
+impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
+    /// A cursor on the first message. Soundness is the caller's to check.
+    #[inline]
+    pub(crate) fn new<E>(layout: &Layout, guarantees: Guarantees) -> Result<Self, Error<E>> {
+        let choice = P::adopt(layout.protocol)
+            .map_err(|ours| Error::ProtocolMismatch { ours, header: layout.protocol })?;
+        let (strides, epochs) = layout.plan(choice.protocol()).map_err(Error::Invalid)?;
+        Ok(Self {
+            epochs,
+            strides,
+            capacity: layout.slot_size as u32,
+            slots: layout.slots as u16,
+            index: 0,
+            guarantees: guarantees.to_bits() as u8,
+            choice,
+        })
+    }
+
+    /// A cursor on the same message of a like ring, whose direction has `guarantees`.
+    pub(crate) fn under(&self, guarantees: Guarantees) -> Self {
+        Self { epochs: self.epochs.fork(), guarantees: guarantees.to_bits() as u8, ..*self }
+    }
+
+    /// The offset at which the ring ends.
+    pub(crate) fn end(&self) -> usize {
+        BASE + (self.strides.head + self.strides.body) as usize * usize::from(self.slots)
+    }
+
+    #[inline(always)]
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn slots(&self) -> u16 {
+        self.slots
+    }
+
+    /// The number of the next message's slot.
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u16 {
+        self.index
+    }
+
+    #[inline(always)]
+    pub(crate) fn guarantees(&self) -> Guarantees {
+        Guarantees::from_bits(self.guarantees.into())
+    }
+
+    /// The next message's slot.
+    #[inline(always)]
+    pub(crate) fn slot(&self) -> Slot {
+        self.slot_at(self.index.into())
+    }
+
+    #[inline(always)]
+    fn slot_at(&self, index: usize) -> Slot {
+        let (head, body) = (self.strides.head as usize, self.strides.body as usize);
+        let heads = BASE + usize::from(self.slots) * body;
+        let body = BASE + index * body;
+        Slot {
+            head: if self.choice.protocol().has_head() { heads + index * head } else { body },
+            body,
+            capacity: self.capacity(),
+            epoch: self.epochs.current(),
+            guarantees: self.guarantees(),
+        }
+    }
+
+    /// Moves on to the next message.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        self.epochs.advance();
+        self.index = if self.index + 1 == self.slots { 0 } else { self.index + 1 };
+    }
+
+    /// Moves on by `messages`.
+    pub(crate) fn skip(&mut self, messages: u64) {
+        let slots = u64::from(self.slots.max(1));
+        self.epochs.skip(messages);
+        self.index = ((u64::from(self.index) + messages % slots) % slots) as u16;
+    }
+
+    /// Empties every slot of the receiver's own ring.
+    pub(crate) fn scrub<W: Window>(&self, window: &W) -> Result<(), W::Error> {
+        for index in 0..self.slots.into() {
+            self.slot_at(index).scrub(self.choice, window)?;
+        }
+        window.complete()
+    }
+
+    /// Makes the slot of a wholly proven `message` fit for reuse, and moves on.
+    #[inline(always)]
+    pub(crate) fn recycle<W: Window>(
+        &mut self,
+        window: &W,
+        message: Message,
+    ) -> Result<(), W::Error> {
+        let slot = self.slot();
+        let mut stored = slot.restore(self.choice, window, message)?;
+        if self.epochs.wraps_within(self.slots.into()) {
+            self.slot().scrub(self.choice, window)?;
+            stored = true;
+        }
+        self.advance();
+        if stored { window.complete() } else { window.acquire() }
+    }
+
+    /// The first proof of the next message that does not hold.
+    pub(crate) fn missing<W: Window>(&self, window: &W) -> Result<Option<Proof>, W::Error> {
+        let mut index = 0;
+        loop {
+            match self.slot().proof(self.choice, window, index)? {
+                Some(proof) if proof.holds() => index += 1,
+                missing => return Ok(missing),
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Any protocol on a ring of slots in your own memory map, without a link.
+//!
+//! There is no header, handshake or credit, so these are yours to ensure: the [`Reader`] is made
+//! before the first write; both ends use one layout and the same guarantees; and the [`Writer`]
+//! stays no more than [`Layout::slots`] messages ahead, as a request and its reply do by nature.
+//!
+//! ```
+//! use dataflag_core::protocol::{Checksum, Protocol};
+//! use dataflag_core::ring::{Layout, Reader, Writer};
+//! use dataflag_core::window::{Guarantees, Memory, Order};
+//!
+//! const LAYOUT: Layout = Layout::new(Protocol::Checksum, 2, 100);
+//! static MEMORY: Memory<{ LAYOUT.ring_size() }> = Memory::new();
+//! let fabric = Guarantees::new(4, Order::None);
+//!
+//! let mut reader = Reader::<_, Checksum>::new(MEMORY.window(), &LAYOUT, fabric)?;
+//! let mut writer = Writer::<_, Checksum>::new(MEMORY.window(), &LAYOUT, fabric)?;
+//! let mut buf = [0; 100];
+//! assert_eq!(reader.try_read(&mut buf)?, None);
+//! writer.write(b"no link needed")?;
+//! assert_eq!(reader.try_read(&mut buf)?, Some(14));
+//! # Ok::<(), dataflag_core::Error>(())
+//! ```
+
+mod cursor;
+mod layout;
+
+pub(crate) use cursor::Cursor;
+pub use layout::Layout;
+
+use crate::protocol::{Choice, Draft, Protocol};
+use crate::window::{Guarantees, Order, Window};
+use crate::{Error, Fault, HeaderError, Invalid, Setting};
+
+/// A cursor on a sound ring that fits `window`.
+fn open<W: Window, P: Choice>(
+    window: &W,
+    layout: &Layout,
+    guarantees: Guarantees,
+) -> Result<Cursor<P, 0>, Error<W::Error>> {
+    let cursor = Cursor::<P, 0>::new(layout, guarantees)?;
+    if guarantees.atomic() > W::MAX_ATOMIC && guarantees.order() != Order::Ordered {
+        let invalid = Invalid::new(Setting::Atomic, guarantees.atomic(), 4, W::MAX_ATOMIC);
+        return Err(Error::Invalid(invalid));
+    }
+    cursor.choice.protocol().check(guarantees).map_err(Error::Unsound)?;
+    if cursor.end() > window.size() {
+        return Err(Error::Header(HeaderError::Short {
+            needed: cursor.end(),
+            size: window.size(),
+        }));
+    }
+    Ok(cursor)
+}
+
+/// Writes messages to a ring, each in the next slot and the next epoch.
+#[derive(Debug)]
+pub struct Writer<W, P = Protocol> {
+    window: W,
+    cursor: Cursor<P, 0>,
+}
+
+impl<W: Window, P: Choice> Writer<W, P> {
+    /// A writer on the ring at the start of `window`. An unsound choice is refused.
+    pub fn new(
+        window: W,
+        layout: &Layout,
+        guarantees: Guarantees,
+    ) -> Result<Self, Error<W::Error>> {
+        Ok(Self { cursor: open(&window, layout, guarantees)?, window })
+    }
+
+    /// Publishes `data` as the next message.
+    pub fn write(&mut self, data: &[u8]) -> Result<(), Error<W::Error>> {
+        let slot = self.cursor.slot();
+        if data.len() > slot.capacity {
+            return Err(Error::TooLong { len: data.len(), room: slot.capacity });
+        }
+        self.cursor.advance();
+        slot.write(self.cursor.choice, &self.window, &mut Draft::new(data.len()), 0, data)?;
+        Ok(self.window.notify()?)
+    }
+}
+
+/// Reads messages from a ring, and makes each slot fit for reuse.
+#[derive(Debug)]
+pub struct Reader<W, P = Protocol> {
+    window: W,
+    cursor: Cursor<P, 0>,
+    consumed: u64,
+}
+
+impl<W: Window, P: Choice> Reader<W, P> {
+    /// Empties the ring at the start of `window`, and reads it. An unsound choice is refused.
+    pub fn new(
+        window: W,
+        layout: &Layout,
+        guarantees: Guarantees,
+    ) -> Result<Self, Error<W::Error>> {
+        let cursor = open(&window, layout, guarantees)?;
+        cursor.scrub(&window)?;
+        Ok(Self { window, cursor, consumed: 0 })
+    }
+
+    /// Consumes the next message into `buf` and returns its length, if all of it has arrived.
+    pub fn try_read(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
+        let (slot, choice, window) = (self.cursor.slot(), self.cursor.choice, &self.window);
+        let Some(message) = slot.poll(choice, window)? else { return Ok(None) };
+        if message.len > slot.capacity {
+            return Err(Error::Broken { fault: Fault::Corrupt, consumed: self.consumed });
+        }
+        let room = buf.len();
+        let buf = buf.get_mut(..message.len).ok_or(Error::TooLong { len: message.len, room })?;
+        if !buf.is_empty() && slot.read(choice, window, message, 0, buf)? < buf.len() {
+            return Ok(None);
+        }
+        // A link that died during the copy filled it with ones, and shows no proof now.
+        window.acquire()?;
+        if slot.poll(choice, window)?.is_none() {
+            return Ok(None);
+        }
+        self.cursor.recycle(window, message)?;
+        self.consumed += 1;
+        Ok(Some(message.len))
+    }
+}

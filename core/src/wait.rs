@@ -1,0 +1,67 @@
+//! How blocking calls pass the time. The core has no clock, so the caller supplies this.
+
+/// Why a wait ends without its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Stop {
+    /// The deadline has passed.
+    Timeout,
+    /// The caller no longer wants the result.
+    Cancelled,
+    /// The peer is known to be dead. What it sent before is still delivered.
+    PeerGone,
+}
+
+/// A wait policy: a deadline, and what to do until then.
+///
+/// A closure with the signature of [`Wait::pause`] is one too.
+///
+/// ```
+/// use dataflag_core::wait::{Stop, Wait};
+///
+/// struct Deadline { now: fn() -> u64, ticks: u64, start: u64 }
+///
+/// impl Wait for Deadline {
+///     fn pause(&mut self, round: u32) -> Result<(), Stop> {
+///         if round == 0 {
+///             self.start = (self.now)();
+///         }
+///         if (self.now)() - self.start < self.ticks { Ok(()) } else { Err(Stop::Timeout) }
+///     }
+/// }
+/// ```
+pub trait Wait {
+    /// Passes some time after a poll that found nothing, or ends the wait.
+    ///
+    /// `round` counts the pauses of this wait from 0. To sleep on a doorbell, arm it in one round
+    /// and sleep in the next: a poll runs in between.
+    fn pause(&mut self, round: u32) -> Result<(), Stop>;
+
+    /// How many more times each round polls the data alone, before it looks at the peer's state.
+    fn spins(&self) -> u32 {
+        0
+    }
+}
+
+impl<F: FnMut(u32) -> Result<(), Stop>> Wait for F {
+    fn pause(&mut self, round: u32) -> Result<(), Stop> {
+        self(round)
+    }
+}
+
+/// Spins, and times out after this many polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Polls(pub u32);
+
+impl Wait for Polls {
+    #[inline]
+    fn pause(&mut self, round: u32) -> Result<(), Stop> {
+        if round >= self.0 {
+            return Err(Stop::Timeout);
+        }
+        core::hint::spin_loop();
+        Ok(())
+    }
+}

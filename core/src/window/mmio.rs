@@ -1,0 +1,120 @@
+//! Device memory.
+
+#![allow(unsafe_code)]
+
+use super::{Access, Guarantees, Order, Window, barrier, span::Span};
+use crate::word;
+use core::{convert::Infallible, marker::PhantomData};
+use volatile_register::RW;
+
+/// A window on device memory, or on RAM that is shared with another kind of processor.
+///
+/// Every access is one aligned, volatile 32-bit word, and the barriers are the architecture's
+/// device barriers. It is 4 B atomic and ordered. Where the interconnect may reorder writes past
+/// a barrier, state less with [`Config::guarantees`](crate::link::Config::guarantees).
+///
+/// Out of range it acts as an empty bus does: reads give all ones, and writes go nowhere.
+///
+/// ```
+/// use dataflag_core::window::{Memory, Mmio, Window};
+///
+/// static DEVICE: Memory<64> = Memory::new();
+/// // SAFETY: the memory lives for ever, and is used through this window alone.
+/// let window = unsafe { Mmio::from_raw(DEVICE.window().as_ptr(), 64) };
+/// window.write(0, b"abcde")?;
+/// assert_eq!(window.load(4)?, u32::from(b'e'));
+/// # Ok::<(), core::convert::Infallible>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Mmio<'a> {
+    span: Span,
+    memory: PhantomData<&'a ()>,
+}
+
+// SAFETY: the memory belongs to a device, which takes a word from any processor at any time.
+unsafe impl Send for Mmio<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mmio<'_> {}
+
+impl<'a> Mmio<'a> {
+    /// A window on `size` bytes at `base`. It is empty unless `base` is a multiple of 4.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay mapped for `'a`, and writable if the window is written. Reading or
+    /// writing any word of them must be harmless to this program, which may touch them only
+    /// through windows or volatile accesses meanwhile.
+    #[inline]
+    pub unsafe fn from_raw(base: *mut u8, size: usize) -> Self {
+        Self { span: Span::new(base, size), memory: PhantomData }
+    }
+
+    /// The window's address, to set up a DMA engine with.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.span.base()
+    }
+
+    #[inline(always)]
+    fn register(&self, offset: usize) -> Option<&'a RW<u32>> {
+        // SAFETY: the word is aligned and inside the window, and `RW` is a transparent cell.
+        self.span.word(offset).map(|word| unsafe { &*word.cast() })
+    }
+}
+
+impl Window for Mmio<'_> {
+    type Error = Infallible;
+
+    const MAX_ATOMIC: usize = 4;
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.span.size()
+    }
+
+    #[inline]
+    fn guarantees(&self) -> Guarantees {
+        const { Guarantees::new(4, Order::Ordered).with_access(Access::Word) }
+    }
+
+    #[inline]
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { span: self.span.part(offset, size)?, ..*self })
+    }
+
+    #[inline]
+    fn load(&self, offset: usize) -> Result<u32, Infallible> {
+        Ok(self.register(offset).map_or(word::ONES, |register| u32::from_le(register.read())))
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
+        if let Some(register) = self.register(offset) {
+            // SAFETY: whoever made the window vouched that writing any word of it is harmless.
+            unsafe { register.write(word.to_le()) };
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn fence(&self) -> Result<(), Infallible> {
+        barrier::full();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn release(&self) -> Result<(), Infallible> {
+        barrier::write();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn acquire(&self) -> Result<(), Infallible> {
+        barrier::read();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn notify(&self) -> Result<(), Infallible> {
+        self.release()
+    }
+}
