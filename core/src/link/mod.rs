@@ -8,8 +8,10 @@
 //! readable after the sender has gone. After a crash or a restart the survivor gets
 //! [`Error::Broken`](crate::Error::Broken), never part of a message passed off as all of it.
 //!
-//! The `try_` calls never block. The others take a [wait policy](crate::wait).
+//! The `try_` calls never block. The others take a [wait policy](crate::wait), or an [`AsyncWait`]
+//! if their names end in `_async`.
 
+mod asynch;
 mod attach;
 mod config;
 mod end;
@@ -23,6 +25,7 @@ mod status;
 mod stream;
 
 pub use crate::ring::Layout;
+pub use asynch::AsyncWait;
 pub use attach::{Attach, Halves};
 pub use config::{Config, Terms};
 pub use header::{Header, format, format_inbox};

@@ -1,4 +1,4 @@
-//! Byte streams of any length over a link, for `embedded-io`.
+//! Byte streams of any length over a link, for `embedded-io` and `embedded-io-async`.
 
 use super::{Receiver, Sender};
 use crate::protocol::{Choice, Protocol};
@@ -38,8 +38,9 @@ pub struct StreamWriter<'a, T, W, P = Protocol> {
     wait: T,
 }
 
-impl<'a, T: Wait, W: Window, P: Choice> StreamWriter<'a, T, W, P> {
-    /// A stream that passes the time as `wait` says.
+impl<'a, T, W: Window, P: Choice> StreamWriter<'a, T, W, P> {
+    /// A stream that passes the time as `wait` says: a [`Wait`] makes it blocking, and an
+    /// [`AsyncWait`](super::AsyncWait) makes it async.
     pub fn new(sender: &'a mut Sender<W, P>, wait: T) -> Self {
         Self { sender, wait }
     }
@@ -85,8 +86,9 @@ pub struct StreamReader<'a, T, W, P = Protocol> {
     wait: T,
 }
 
-impl<'a, T: Wait, W: Window, P: Choice> StreamReader<'a, T, W, P> {
-    /// A stream that passes the time as `wait` says.
+impl<'a, T, W: Window, P: Choice> StreamReader<'a, T, W, P> {
+    /// A stream that passes the time as `wait` says: a [`Wait`] makes it blocking, and an
+    /// [`AsyncWait`](super::AsyncWait) makes it async.
     pub fn new(receiver: &'a mut Receiver<W, P>, wait: T) -> Self {
         Self { receiver, wait }
     }
@@ -99,6 +101,35 @@ impl<T, W: Window<Error: Display>, P> ErrorType for StreamReader<'_, T, W, P> {
 impl<T: Wait, W: Window<Error: Display>, P: Choice> Read for StreamReader<'_, T, W, P> {
     fn read(&mut self, buf: &mut [u8]) -> Result<usize, Self::Error> {
         match self.receiver.read(buf, &mut self.wait) {
+            Err(Error::Closed) => Ok(0),
+            result => result,
+        }
+    }
+}
+
+#[cfg(feature = "embedded-io-async")]
+impl<T: super::AsyncWait, W: Window<Error: Display>, P: Choice> embedded_io_async::Write
+    for StreamWriter<'_, T, W, P>
+{
+    async fn write(&mut self, buf: &[u8]) -> Result<usize, Self::Error> {
+        let message = word::split(buf, self.sender.capacity()).0;
+        if !message.is_empty() {
+            self.sender.send_async(message, &mut self.wait).await?;
+        }
+        Ok(message.len())
+    }
+
+    async fn flush(&mut self) -> Result<(), Self::Error> {
+        self.sender.flush_async(&mut self.wait).await
+    }
+}
+
+#[cfg(feature = "embedded-io-async")]
+impl<T: super::AsyncWait, W: Window<Error: Display>, P: Choice> embedded_io_async::Read
+    for StreamReader<'_, T, W, P>
+{
+    async fn read(&mut self, buf: &mut [u8]) -> Result<usize, Self::Error> {
+        match self.receiver.read_async(buf, &mut self.wait).await {
             Err(Error::Closed) => Ok(0),
             result => result,
         }

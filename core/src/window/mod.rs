@@ -3,11 +3,13 @@
 //! - [`Ram`] is coherent memory, copied with vector instructions where there are any.
 //! - [`Mmio`] is device memory, touched one aligned 32-bit word at a time.
 //! - [`Cached`] adds clean and invalidate hooks to either, for a cache that is not coherent.
+//! - [`Doorbell`] adds a bell to any of them, for a peer that sleeps.
 //!
 //! Anything else that can move words implements [`Window`].
 
 mod barrier;
 mod cached;
+mod doorbell;
 mod guarantees;
 mod mmio;
 mod ram;
@@ -16,6 +18,7 @@ mod span;
 mod x86;
 
 pub use cached::{Cache, Cached};
+pub use doorbell::{Bell, Doorbell, Register};
 pub use guarantees::{Access, Guarantees, Order};
 pub use mmio::Mmio;
 pub use ram::{Memory, Ram};
