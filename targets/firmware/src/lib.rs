@@ -1,0 +1,78 @@
+//! What the applications in `src/bin` share: the board, the log, and serving one peer after another.
+
+#![no_std]
+
+pub mod board;
+pub mod tasks;
+
+use board::Shared;
+use dataflag_core::link::{self, Attach, Config, Halves, Layout, Receiver, Sender, Side};
+use dataflag_core::{Error, protocol::Choice, wait::Stop};
+use defmt_rtt as _;
+
+/// How many polls in a row may find nothing before the core sleeps between them.
+const SPINS: u32 = 5_000;
+
+/// The wait policy of a server: it spins while its peer is busy, sleeps otherwise, and never gives up.
+pub fn idle(round: u32) -> Result<(), Stop> {
+    if round >= SPINS {
+        // The tick bounds the delay of a doorbell that rang just before.
+        board::sleep_unless(|| false);
+    }
+    Ok(())
+}
+
+/// Formats the window, and runs `session` as side `b` for each peer that attaches.
+///
+/// `session` returns only with an error, which is [`Error::Closed`] once the peer has finished.
+pub fn serve<P: Choice>(
+    layout: &Layout,
+    mut session: impl FnMut(&mut Sender<Shared, P>, &mut Receiver<Shared, P>) -> Result<(), Error>,
+) -> ! {
+    board::enable_doorbell();
+    board::enable_tick();
+    defmt::unwrap!(link::format(&board::window(), layout));
+    loop {
+        let (mut tx, mut rx) = attach();
+        defmt::info!("attached: {=str}, messages up to {} B", rx.protocol().name(), rx.capacity());
+        let mut end = session(&mut tx, &mut rx);
+        if end == Err(Error::Closed) {
+            defmt::info!("the peer closed after {} messages", rx.consumed());
+            end = tx.close();
+            // Attaching now would look like a restart to a peer that is still reading.
+            let mut round = 0;
+            while end.is_ok() && rx.try_recv(&mut []) == Err(Error::Closed) {
+                let _ = idle(round);
+                round = round.saturating_add(1);
+            }
+        }
+        if let Err(error) = end {
+            defmt::warn!("session ended: {}", error);
+        }
+    }
+}
+
+/// Attaches under whatever header the window has now: a host may have formatted it anew.
+fn attach<P: Choice>() -> Halves<Shared, P> {
+    let mut attach = Attach::new(board::window(), Side::B, Config::new());
+    let mut reported = None;
+    loop {
+        match attach.connect(&mut idle) {
+            Ok(halves) => return halves,
+            Err(error) if reported.replace(error) != Some(error) => {
+                defmt::warn!("cannot attach yet: {}", error);
+            }
+            Err(_) => board::sleep_unless(|| false),
+        }
+    }
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    if let Some(location) = info.location() {
+        defmt::error!("panicked at {=str}:{}", location.file(), location.line());
+    }
+    loop {
+        board::sleep_unless(|| false);
+    }
+}
