@@ -44,6 +44,8 @@ pub struct Status {
     pub peer_aborted: Option<u8>,
     /// How many of this end's messages the peer has given credit for.
     pub credited: u64,
+    /// The word with which the peer closes, whichever session it belongs to.
+    close: u32,
 }
 
 /// The counters of a sender or a receiver.
@@ -115,7 +117,15 @@ impl Status {
             peer_aborted: stamped(map::ABORT).and_then(|code| code.try_into().ok()),
             credited: stamped(map::CREDIT)
                 .map_or(0, |word| sender.count.saturating_sub(behind(word))),
+            close: word(map::CLOSE),
         })
+    }
+
+    /// Whether this end closed its direction in its latest session, as the inbox of `peer` shows.
+    ///
+    /// Unlike the peer's [`Status::peer_closed`], it stays true once the peer attaches anew.
+    pub fn has_closed(&self, peer: &Self) -> bool {
+        self.session.is_some_and(|session| map::unstamp::<u16>(session, peer.close).is_some())
     }
 
     /// The state of proof number `index` of incoming message number `message`, both counted from 0.
