@@ -1,0 +1,251 @@
+// Accesses to memory that a peer can see, the teams that make them, and waiting.
+
+#pragma once
+
+#define DATAFLAG_FN __device__ __forceinline__
+
+namespace dataflag {
+
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// How a call ended. After Timeout and TooLong it can be made again; from Unusable on, the session
+// is over and every later call fails the same way.
+enum class Status : u32 {
+    Ok = 0,
+    Closed = 1,       // The sender closed this direction, and all that it sent has been received.
+    Timeout = 2,      // The deadline passed.
+    TooLong = 3,      // The message does not fit the slot or the buffer. It is not consumed.
+    Unusable = 4,     // The port is not an attached end of a link with this protocol.
+    Aborted = 5,      // This end aborted.
+    PeerAborted = 6,  // The peer aborted.
+    Restarted = 7,    // The peer restarted.
+    Wiped = 8,        // Something overwrote this end's inbox.
+    Corrupt = 9,      // The peer announced a length that no slot can hold.
+};
+
+// How long each wait for the peer may last. Zero looks a few times and returns.
+struct Timeout {
+    u64 nanoseconds;
+};
+
+__host__ __device__ constexpr Timeout seconds(double count) { return {u64(count * 1e9)}; }
+
+namespace detail {
+
+constexpr u32 LANES = 32;
+constexpr u32 EVERY_LANE = ~0u;
+// The bytes that a lane moves in one access, and that a warp does.
+constexpr u32 CHUNK = 16;
+constexpr u32 ROW = LANES * CHUNK;
+
+// Two elements, each of which PTX makes atomic.
+struct __align__(16) Chunk {
+    u64 low, high;
+};
+
+__host__ __device__ constexpr u32 align(u32 value, u32 unit) { return (value + unit - 1) & -unit; }
+__host__ __device__ constexpr u32 div_ceil(u32 value, u32 by) { return (value + by - 1) / by; }
+__host__ __device__ constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
+__host__ __device__ constexpr u32 most(u32 a, u32 b) { return a < b ? b : a; }
+
+DATAFLAG_FN u64 pair(u32 first, u32 second) { return u64(second) << 32 | first; }
+DATAFLAG_FN u32 first(u64 words) { return u32(words); }
+DATAFLAG_FN u32 second(u64 words) { return u32(words >> 32); }
+
+DATAFLAG_FN u32 lane() {
+    u32 id;
+    asm("mov.u32 %0, %%laneid;" : "=r"(id));
+    __builtin_assume(id < LANES);
+    return id;
+}
+
+DATAFLAG_FN bool all_lanes(bool holds) { return __all_sync(EVERY_LANE, holds); }
+
+template <class T>
+DATAFLAG_FN T from_lane(u32 source, T value) {
+    return __shfl_sync(EVERY_LANE, value, source);
+}
+
+DATAFLAG_FN u32 sum_of_lanes(u32 value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(EVERY_LANE, value);
+#else
+    for (u32 step = LANES / 2; step != 0; step /= 2) {
+        value += __shfl_xor_sync(EVERY_LANE, value, step);
+    }
+    return value;
+#endif
+}
+
+DATAFLAG_FN u64 now() {
+    u64 nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+}
+
+// The `T` at `offset` in a private buffer.
+template <class T>
+DATAFLAG_FN T& at(const char* buffer, u32 offset) {
+    return *reinterpret_cast<T*>(const_cast<char*>(buffer) + offset);
+}
+
+}  // namespace detail
+
+// A scope is who may be at the other end. Every access to a window may race, so each is a PTX
+// atomic of that scope.
+#define DATAFLAG_SCOPE(Name, scope)                                                               \
+    struct Name {                                                                                 \
+        static DATAFLAG_FN u32 load(const char* from) {                                           \
+            u32 v;                                                                                \
+            asm volatile("ld.relaxed." scope ".global.u32 %0, [%1];"                              \
+                         : "=r"(v) : "l"(from) : "memory");                                       \
+            return v;                                                                             \
+        }                                                                                         \
+        static DATAFLAG_FN u64 load_acquire(const char* from) {                                   \
+            u64 v;                                                                                \
+            asm volatile("ld.acquire." scope ".global.u64 %0, [%1];"                              \
+                         : "=l"(v) : "l"(from) : "memory");                                       \
+            return v;                                                                             \
+        }                                                                                         \
+        /* Gives zeros, which prove nothing, to a lane that does not take part. */                \
+        static DATAFLAG_FN detail::Chunk load_if(bool wanted, const char* from) {                 \
+            detail::Chunk v{0, 0};                                                                \
+            asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
+                         "@p ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2]; }"                \
+                         : "+l"(v.low), "+l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
+            return v;                                                                             \
+        }                                                                                         \
+        static DATAFLAG_FN void store(char* to, u32 v) {                                          \
+            asm volatile("st.relaxed." scope ".global.u32 [%0], %1;"                              \
+                         :: "l"(to), "r"(v) : "memory");                                          \
+        }                                                                                         \
+        static DATAFLAG_FN void store(char* to, u64 v) {                                          \
+            asm volatile("st.relaxed." scope ".global.u64 [%0], %1;"                              \
+                         :: "l"(to), "l"(v) : "memory");                                          \
+        }                                                                                         \
+        static DATAFLAG_FN void store_release(char* to, u64 v) {                                  \
+            asm volatile("st.release." scope ".global.u64 [%0], %1;"                              \
+                         :: "l"(to), "l"(v) : "memory");                                          \
+        }                                                                                         \
+        /* A predicate, not a branch: the lanes' stores stay one instruction. */                  \
+        static DATAFLAG_FN void store_if(bool wanted, char* to, detail::Chunk v) {                \
+            asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
+                         "@p st.relaxed." scope ".global.v2.u64 [%0], {%1, %2}; }"                \
+                         :: "l"(to), "l"(v.low), "l"(v.high), "r"(u32(wanted)) : "memory");       \
+        }                                                                                         \
+        static DATAFLAG_FN void fence() { asm volatile("fence.acq_rel." scope ";" ::: "memory"); } \
+    }
+
+// The peer is the host.
+DATAFLAG_SCOPE(System, "sys");
+// The peer is a thread block on this GPU.
+DATAFLAG_SCOPE(Device, "gpu");
+
+#undef DATAFLAG_SCOPE
+
+// The team of one whole warp: the least latency.
+struct Warp {
+    static constexpr bool LONE = true;
+    static DATAFLAG_FN u32 warp() { return 0; }
+    static DATAFLAG_FN u32 warps() { return 1; }
+    static DATAFLAG_FN u32 thread() { return detail::lane(); }
+    static DATAFLAG_FN void sync() { __syncwarp(); }
+
+    // What the first warp holds.
+    template <class T>
+    static DATAFLAG_FN T share(T value) {
+        return value;
+    }
+
+    // Synchronises, and returns a failure of any warp.
+    static DATAFLAG_FN Status worst(Status status) {
+        sync();
+        return status;
+    }
+};
+
+// The team of a whole one-dimensional block, in whole warps: the bandwidth for long messages.
+struct Block {
+    static constexpr bool LONE = false;
+    static DATAFLAG_FN u32 warp() { return threadIdx.x / detail::LANES; }
+    static DATAFLAG_FN u32 warps() { return blockDim.x / detail::LANES; }
+    static DATAFLAG_FN u32 thread() { return threadIdx.x; }
+    static DATAFLAG_FN void sync() { __syncthreads(); }
+
+    template <class T>
+    static DATAFLAG_FN T share(T value) {
+        return from_thread(thread() == 0, value);
+    }
+
+    static DATAFLAG_FN Status worst(Status status) {
+        const bool failed = status != Status::Ok;
+        return __syncthreads_or(failed) ? from_thread(failed, status) : Status::Ok;
+    }
+
+private:
+    template <class T>
+    static DATAFLAG_FN T from_thread(bool source, T value) {
+        __shared__ T cell;
+        if (source) cell = value;
+        sync();
+        value = cell;
+        sync();
+        return value;
+    }
+};
+
+// How an end works: whom it talks to, who does the work, and how many loads of 512 B each warp
+// keeps in flight. A message whose wire bytes fit those rows is received in one trip to memory;
+// fewer rows are fewer instructions.
+template <class ScopeType = System, class TeamType = Warp, u32 ROW_COUNT = 4>
+struct Plan {
+    static_assert(ROW_COUNT >= 1 && ROW_COUNT <= 16, "a plan has 1 to 16 rows");
+    using Scope = ScopeType;
+    using Team = TeamType;
+    static constexpr u32 ROWS = ROW_COUNT;
+};
+
+namespace detail {
+
+// One warp's wait. `Watch` looks for a reason to give up, which costs a trip to memory, so it and
+// the clock are consulted only now and then.
+template <class Watch>
+class Wait {
+public:
+    DATAFLAG_FN Wait(Watch watch, Timeout timeout)
+        : watch_(watch), limit_(timeout.nanoseconds), polls_(limit_ == 0 ? 1 : PERIOD) {}
+
+    // Called after a poll that found nothing. Anything but Ok ends the wait.
+    DATAFLAG_FN Status pause() {
+        if (__builtin_expect(--polls_ != 0, 1)) return Status::Ok;
+        if (verdict_ != Status::Ok) return verdict_;
+        const u64 time = now();
+        if (start_ == 0) start_ = time;
+        const Status reason = watch_();
+        const bool late = time - start_ >= limit_;
+        verdict_ = Status(from_lane(0, u32(reason == Status::Ok && late ? Status::Timeout : reason)));
+        // A verdict counts only after more polls: what came before it is still delivered.
+        polls_ = verdict_ == Status::Ok ? PERIOD : 2;
+        return Status::Ok;
+    }
+
+private:
+    static constexpr u32 PERIOD = 64;
+    Watch watch_;
+    u64 limit_;
+    u32 polls_;
+    u64 start_ = 0;
+    Status verdict_ = Status::Ok;
+};
+
+// Epochs run from 1 to `last` and start again, so they are never zero or all ones.
+struct Epochs {
+    u32 current, last;
+
+    DATAFLAG_FN void advance() { current = current == last ? 1 : current + 1; }
+    DATAFLAG_FN bool wraps_within(u32 steps) const { return last - current < steps; }
+};
+
+}  // namespace detail
+}  // namespace dataflag

@@ -1,0 +1,242 @@
+// The kernels behind `dataflag ping`, `bench` and `soak`. The host names an instance of one.
+
+#include "dataflag.cuh"
+
+using namespace dataflag;
+
+// The longest message that a lone warp keeps in shared memory.
+constexpr u32 WARP_BUFFER = 16 << 10;
+
+// The threads of an echoing block.
+template <class Team>
+constexpr u32 THREADS = 512;
+template <>
+constexpr u32 THREADS<Warp> = 32;
+
+// The argument of every kernel here. Each uses what it needs.
+struct Job {
+    Port ports[2];
+    Timeout timeout;
+    // Buffers in the GPU's memory, each `pitch` bytes.
+    char* buffers;
+    struct Outcome* outcome;
+    // The cycles that each round took.
+    u32* samples;
+    u32 pitch, depth, len, warmup, rounds, mixed;
+    Group group;
+};
+
+// What a kernel found, over all its blocks.
+struct Outcome {
+    u64 status, wrong, nanoseconds, cycles;
+};
+
+template <class Team>
+__device__ __forceinline__ char* buffer_of(const Job& job, u32 index) {
+    return job.buffers + u64(index) * job.pitch;
+}
+
+template <>
+__device__ __forceinline__ char* buffer_of<Warp>(const Job&, u32) {
+    __shared__ __align__(16) char buffer[WARP_BUFFER];
+    // The shuffle keeps the address in a register. It is otherwise worked out anew at each access.
+    const u32 address = detail::from_lane(0, u32(__cvta_generic_to_shared(buffer)));
+    return static_cast<char*>(__cvta_shared_to_generic(address));
+}
+
+// Closes a sender whose work ended well, and otherwise tells the peer why not.
+template <class Sender>
+__device__ __forceinline__ void finish(Sender& tx, Status status) {
+    if (status <= Status::Closed) {
+        tx.close();
+    } else if (status != Status::PeerAborted) {
+        tx.abort(static_cast<unsigned char>(status));
+    }
+}
+
+template <class Protocol, class Plan>
+__device__ __forceinline__ void serve(const Job& job, u32 index) {
+    Sender<Protocol, Plan> tx(job.ports[index]);
+    Receiver<Protocol, Plan> rx(job.ports[index]);
+    char* const buffer = buffer_of<typename Plan::Team>(job, index);
+    Status status;
+    u32 len;
+    while ((status = rx.read(buffer, job.pitch, len, job.timeout)) == Status::Ok) {
+        u32 immediate = 0;
+        if constexpr (Protocol::WORD == Signal::WORD) {
+            if (job.mixed) immediate = rx.immediate();
+        }
+        if ((status = tx.send(buffer, len, job.timeout, immediate)) != Status::Ok) break;
+        rx.release();
+    }
+    finish(tx, status);
+}
+
+// Returns each message, until the peer closes.
+template <class Protocol, class Plan>
+__global__ void __launch_bounds__(THREADS<typename Plan::Team>) echo(Job job) {
+    serve<Protocol, Plan>(job, 0);
+}
+
+// Receives `rounds` messages into `depth` buffers in turn, and then sends as many from them.
+template <class Protocol, class Plan>
+__global__ void __launch_bounds__(1024) stream(Job job) {
+    Sender<Protocol, Plan> tx(job.ports[0]);
+    Receiver<Protocol, Plan> rx(job.ports[0]);
+    Status status = Status::Ok;
+    u32 len;
+    while (status == Status::Ok) {
+        for (u32 round = 0; round < job.rounds && status == Status::Ok; round++) {
+            status = rx.recv(buffer_of<Block>(job, round % job.depth), job.pitch, len, job.timeout);
+        }
+        // An empty message starts the way back, so that the two are timed apart.
+        if (status == Status::Ok) status = rx.recv(nullptr, 0, len, job.timeout);
+        for (u32 round = 0; round < job.rounds && status == Status::Ok; round++) {
+            status = tx.send(buffer_of<Block>(job, round % job.depth), job.len, job.timeout);
+        }
+    }
+    finish(tx, status);
+}
+
+// The baseline of one launch for each message: copies `len` bytes from inbox to outbox.
+extern "C" __global__ void copy_once(Job job) {
+    const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index * detail::CHUNK < job.len) {
+        reinterpret_cast<uint4*>(job.ports[0].outbox)[index] =
+            reinterpret_cast<const uint4*>(job.ports[0].inbox)[index];
+    }
+}
+
+__device__ __forceinline__ u32 scramble(u32 x) {
+    x = (x ^ x >> 16) * 0x85EBCA6Bu;
+    x = (x ^ x >> 13) * 0xC2B2AE35u;
+    return x ^ x >> 16;
+}
+
+// Word `index` of the message that `key` names. One in four is a value that proofs are made of.
+__device__ __forceinline__ u32 pattern(u32 key, u32 index) {
+    const u32 word = scramble(key + index * 0x9E3779B1u);
+    if (word & 3) return word;
+    const u32 awkward = word & 4 ? detail::SENTINEL : word & 8 ? 0 : word & 16 ? ~0u : word >> 24;
+    return awkward ^ (word & 32 ? 0x5A5A5A00u : 0);
+}
+
+template <class Team>
+__device__ __forceinline__ void fill(char* buffer, u32 len, u32 key, u32 flip = 0) {
+    Team::sync();
+    for (u32 word = Team::thread(); word * 4 < len; word += Team::warps() * 32) {
+        reinterpret_cast<u32*>(buffer)[word] = pattern(key, word) ^ flip;
+    }
+}
+
+// This thread's share of the bytes that are not what `fill` wrote.
+template <class Team>
+__device__ __forceinline__ u64 wrong_bytes(const char* buffer, u32 len, u32 key) {
+    u64 wrong = 0;
+    for (u32 word = Team::thread(); word * 4 < len; word += Team::warps() * 32) {
+        const u32 difference = reinterpret_cast<const u32*>(buffer)[word] ^ pattern(key, word);
+        for (u32 byte = 0; difference != 0 && byte < 4 && word * 4 + byte < len; byte++) {
+            wrong += (difference >> 8 * byte & 0xFF) != 0;
+        }
+    }
+    return wrong;
+}
+
+// The length of round `key`: with `mixed`, any up to `len`, and short ones most often.
+__device__ __forceinline__ u32 length_of(const Job& job, u32 key) {
+    return job.mixed ? scramble(key) % (job.len + 1) >> key % 8 : job.len;
+}
+
+// Times the rounds after the warm-up, on one thread.
+class Stopwatch {
+public:
+    __device__ __forceinline__ explicit Stopwatch(const Job& job)
+        : job_(job), mine_(blockIdx.x == 0 && threadIdx.x == 0) {}
+
+    // Marks the same point in each round, and once more after the last.
+    __device__ __forceinline__ void lap(u32 round) {
+        const u32 cycles = u32(clock());
+        if (round == job_.warmup) started_ = detail::now(), first_ = clock64();
+        if (mine_ && round > job_.warmup) job_.samples[round - job_.warmup - 1] = cycles - last_;
+        last_ = cycles;
+    }
+
+    __device__ __forceinline__ void stop() {
+        if (!mine_) return;
+        job_.outcome->nanoseconds = detail::now() - started_;
+        job_.outcome->cycles = clock64() - first_;
+    }
+
+private:
+    const Job& job_;
+    bool mine_;
+    u32 last_ = 0;
+    u64 started_ = 0, first_ = 0;
+};
+
+__device__ __forceinline__ void report(const Job& job, Status status, u64 wrong) {
+    if (wrong != 0) atomicAdd(&job.outcome->wrong, wrong);
+    // The first failure is the cause of the others.
+    if (status != Status::Ok) atomicCAS(&job.outcome->status, 0, u64(status));
+}
+
+// Ping-pong between two blocks. With CHECK every round has bytes of its own, and none is timed.
+template <class Protocol, class Plan, bool CHECK>
+__global__ void __launch_bounds__(THREADS<typename Plan::Team>) bounce(Job job) {
+    if (blockIdx.x == 1) return serve<Protocol, Plan>(job, 1);
+    using Team = typename Plan::Team;
+    Sender<Protocol, Plan> tx(job.ports[0]);
+    Receiver<Protocol, Plan> rx(job.ports[0]);
+    char* const buffer = buffer_of<Team>(job, 0);
+    Stopwatch watch(job);
+    Status status = Status::Ok;
+    u64 wrong = 0;
+    u32 len = job.len, key = 0;
+    fill<Team>(buffer, len, key);
+    // One more round than is timed, since laps are taken while a message travels.
+    for (u32 round = 0; round < job.warmup + job.rounds + !CHECK; round++) {
+        if (CHECK) key = scramble(round), len = length_of(job, key), fill<Team>(buffer, len, key);
+        const u32 sent = len;
+        if ((status = tx.send(buffer, len, job.timeout)) != Status::Ok) break;
+        rx.release();
+        if (CHECK) fill<Team>(buffer, len, key, ~0u); else watch.lap(round);
+        if (!CHECK && round == job.warmup + job.rounds) watch.stop();
+        if ((status = rx.read(buffer, job.pitch, len, job.timeout)) != Status::Ok) break;
+        if (CHECK) wrong += len == sent ? wrong_bytes<Team>(buffer, len, key) : 1;
+    }
+    rx.release();
+    if (!CHECK) wrong += wrong_bytes<Team>(buffer, job.len, key);
+    finish(tx, status);
+    report(job, status, wrong);
+}
+
+// All-to-all among the grid's blocks, with the ranks' buffers in shared memory if SHARED.
+template <class Protocol, u32 ROWS, bool SHARED, bool CHECK>
+__global__ void __launch_bounds__(1024) all_to_all(Job job) {
+    __shared__ __align__(16) char shared[SHARED ? 2 * WARP_BUFFER : 16];
+    const u32 rank = blockIdx.x, ranks = gridDim.x;
+    char* const from = SHARED ? shared : buffer_of<Block>(job, 2 * rank * ranks);
+    char* const to = from + ranks * job.pitch;
+    const auto key = [&](u32 round, u32 writer, u32 reader) {
+        return scramble(CHECK ? round : 0) + scramble(writer << 16 | reader);
+    };
+    AllToAll<Protocol, ROWS> group(job.group, rank);
+    Stopwatch watch(job);
+    Status status = Status::Ok;
+    u64 wrong = 0;
+    const u32 rounds = job.warmup + job.rounds;
+    for (u32 round = 0; round < rounds && status == Status::Ok; round++) {
+        const u32 len = CHECK ? length_of(job, scramble(round)) : job.len;
+        for (u32 peer = Block::warp(); (CHECK || round == 0) && peer < ranks; peer += Block::warps()) {
+            fill<Warp>(from + peer * job.pitch, len, key(round, rank, peer));
+        }
+        if (!CHECK) watch.lap(round);
+        status = group.exchange(from, to, len, job.pitch, job.timeout);
+        if (!CHECK && round + 1 == rounds) watch.lap(rounds), watch.stop();
+        if (!CHECK && round + 1 != rounds) continue;
+        for (u32 peer = Block::warp(); peer < ranks; peer += Block::warps()) {
+            wrong += wrong_bytes<Warp>(to + peer * job.pitch, len, key(round, peer, rank));
+        }
+    }
+    report(job, status, wrong);
+}
