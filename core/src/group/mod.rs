@@ -1,1 +1,192 @@
-//! Ranks and collectives.
+//! A group of 1 to 256 ranks: collectives, expert dispatch and combine, and LLA2A.
+//!
+//! Every two ranks share a [link](crate::link), so a group runs on any window and any sound
+//! protocol, and a rank reads only its own inbox. One rank [formats](format) the inboxes, and each
+//! [joins](Join). Storage is fixed: data of any size goes through the slots piece by piece.
+//!
+//! Each operation comes in two forms. [`Group::run`] blocks. [`Group::start`] gives a future, which
+//! needs no executor and no heap: each poll takes it as far as it can go without waiting.
+//!
+//! ```
+//! use core::{pin::pin, task::{Context, Waker}};
+//! use dataflag_core::group::{self, Buffers, Collective, Join, Layout, Reduction};
+//! use dataflag_core::protocol::{Line, Protocol};
+//! use dataflag_core::{link::Config, wait::Polls, window::Memory};
+//!
+//! const LAYOUT: Layout = Layout::new(2, Protocol::LINE).with_slots(2, 256);
+//! static MEMORY: Memory<{ LAYOUT.window_size() }> = Memory::new();
+//!
+//! group::format(&MEMORY.window(), &LAYOUT)?;
+//! // The ranks normally run on different processors, and call `join` and `run`.
+//! let join = |rank| Join::<_, Line, 2>::new(MEMORY.window(), rank, 2, Config::new());
+//! let (mut joins, mut a, mut b) = ((join(0)?, join(1)?), None, None);
+//! while a.is_none() || b.is_none() {
+//!     (a, b) = (a.or(joins.0.try_join()?), b.or(joins.1.try_join()?));
+//! }
+//! let (mut a, mut b) = (a.unwrap(), b.unwrap());
+//!
+//! let (mut x, mut y, mut watch) = ([1.0, 2.0], [10.0, 20.0], Polls(1000));
+//! let sum = |data| Collective::all_reduce::<f32>(Buffers::in_place(data), Reduction::Sum);
+//! {
+//!     let mut started = pin!(a.start(sum(&mut x), &mut watch));
+//!     let mut context = Context::from_waker(Waker::noop());
+//!     assert!(started.as_mut().poll(&mut context).is_pending());
+//!     b.run(sum(&mut y), &mut Polls(1000))?;
+//!     assert!(started.as_mut().poll(&mut context).is_ready());
+//! }
+//! assert_eq!((x, y), ([11.0, 22.0], [11.0, 22.0]));
+//! # Ok::<(), group::Error>(())
+//! ```
+//!
+//! Ranks that disagree on an operation, and a rank that dies or stays away, end the group with a
+//! [`Failure`] that names them. So does a timeout, since the operation is then half done.
+
+#[macro_use]
+mod name;
+
+mod call;
+mod collective;
+mod combine;
+mod direct;
+mod dispatch;
+mod element;
+mod error;
+mod join;
+mod layout;
+mod lla2a;
+mod plan;
+mod ring;
+mod run;
+mod stall;
+mod status;
+
+pub use call::{Algorithm, Call, Op};
+pub use collective::{Buffers, Collective, part};
+pub use combine::Combine;
+pub use dispatch::{Dispatch, Origin, Routing};
+pub use element::{Element, Float, Reduction, Type};
+pub use error::{Argument, Cause, Error, Failure};
+pub use half::{bf16, f16};
+pub use join::Join;
+pub use layout::{Header, Layout, format, format_inbox};
+pub use lla2a::Lla2a;
+pub use name::UnknownName;
+pub use stall::Watch;
+pub use status::{State, Status};
+
+use crate::protocol::{Choice, Protocol};
+use crate::window::Window;
+use core::fmt;
+use plan::Plan;
+use run::{CARRY, Lane, Member, Run, STAGE, Scratch};
+
+/// One rank's membership of a group of at most `N` ranks.
+///
+/// It takes 6 KiB and some hundred bytes for each of `N`, and allocates nothing. Dropping it tells
+/// the peers nothing; [`Group::abort`] does.
+pub struct Group<W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {
+    member: Member<W>,
+    layout: Layout,
+    lanes: heapless::Vec<Lane<W, P>, N>,
+    carry: Scratch<CARRY>,
+}
+
+impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
+    fn new(inbox: W, Header { rank, layout }: Header, lanes: heapless::Vec<Lane<W, P>, N>) -> Self {
+        let member = Member {
+            inbox,
+            rank,
+            ranks: layout.ranks,
+            chunk: layout.link.slot_size & !7,
+            call: Call::from_bytes(&[]),
+            busy: false,
+            failure: None,
+            payload: 0,
+            stage: Scratch([0; STAGE]),
+        };
+        Self { member, layout, lanes, carry: Scratch([0; CARRY]) }
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.member.rank
+    }
+
+    /// How many ranks the group has.
+    pub fn ranks(&self) -> usize {
+        self.member.ranks
+    }
+
+    /// The group's size, protocol and geometry.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The bytes of its callers' data that this rank has written to peers' slots since it joined.
+    pub fn payload_sent(&self) -> u64 {
+        self.member.payload
+    }
+
+    /// Runs `collective`, passing the time as `watch` says.
+    ///
+    /// When it returns, every rank has called it with arguments that agree with this rank's. After
+    /// an error, the receive buffer may hold anything.
+    #[inline]
+    pub fn run(
+        &mut self,
+        collective: Collective<'_>,
+        watch: &mut impl Watch,
+    ) -> Result<(), Error<W::Error>> {
+        stall::block_on(self.running(collective, watch, false))
+    }
+
+    /// Like [`Group::run`], as a future that goes as far as it can at each poll.
+    ///
+    /// A poll that has to wait lets `watch` pause once, so give it one that only keeps the
+    /// deadline. The task is woken again at once. Dropping the future half way ends the group.
+    pub fn start(
+        &mut self,
+        collective: Collective<'_>,
+        watch: &mut impl Watch,
+    ) -> impl Future<Output = Result<(), Error<W::Error>>> {
+        self.running(collective, watch, true)
+    }
+
+    /// Ends the group, so that the other ranks' operations fail and name this one.
+    pub fn abort(&mut self) {
+        self.member.abandon(&self.lanes);
+    }
+
+    async fn running(
+        &mut self,
+        mut collective: Collective<'_>,
+        watch: &mut impl Watch,
+        yields: bool,
+    ) -> Result<(), Error<W::Error>> {
+        let plan = Plan::new(&collective, self.member.rank, &mut self.lanes)?;
+        let call = (collective.op, collective.element, plan.call);
+        let mut run = Run::begin((&mut self.member, &mut self.lanes), call, watch, yields)?;
+        let outcome = async {
+            match plan.algorithm {
+                Algorithm::Direct => run.direct(&mut collective, &plan, &mut self.carry.0).await?,
+                _ => run.ring(&mut collective, &plan, &mut self.carry.0).await?,
+            }
+            while let Some(peer) = run.unheard()? {
+                run.pause(peer).await?;
+            }
+            Ok(())
+        };
+        let outcome = outcome.await;
+        run.end(outcome)
+    }
+}
+
+impl<W, P, const N: usize> fmt::Debug for Group<W, P, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("rank", &self.member.rank)
+            .field("layout", &self.layout)
+            .field("failure", &self.member.failure)
+            .finish_non_exhaustive()
+    }
+}

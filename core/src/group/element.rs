@@ -1,0 +1,364 @@
+//! The types that collectives carry, and the arithmetic that reduces them.
+//!
+//! Every reduction is exactly commutative, NaNs and signed zeros included, so only the order in
+//! which ranks are folded in can change a result.
+
+#![allow(unsafe_code)]
+
+use crate::simd;
+use half::{bf16, f16};
+
+named! {
+    /// An element's type.
+    Type {
+        /// `i8`.
+        I8 = "int8" | "i8",
+        /// `u8`, and opaque bytes.
+        U8 = "uint8" | "u8",
+        /// `i32`.
+        I32 = "int32" | "i32",
+        /// `u32`.
+        U32 = "uint32" | "u32",
+        /// `i64`.
+        I64 = "int64" | "i64",
+        /// `u64`.
+        U64 = "uint64" | "u64",
+        /// [`struct@f16`].
+        F16 = "half" | "f16" | "float16",
+        /// `f32`.
+        F32 = "float" | "f32" | "float32",
+        /// `f64`.
+        F64 = "double" | "f64" | "float64",
+        /// [`bf16`].
+        Bf16 = "bfloat16" | "bf16",
+    }
+}
+
+impl Type {
+    /// An element's bytes.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
+named! {
+    /// How the ranks' elements become one. Integers wrap, and floats round after each step.
+    Reduction {
+        /// The sum.
+        Sum = "sum",
+        /// The product.
+        Prod = "prod",
+        /// The greatest. A NaN wins, and 0 is greater than −0.
+        Max = "max",
+        /// The least. A NaN wins, and −0 is less than 0.
+        Min = "min",
+        /// The sum, divided by the number of ranks. Integers round towards zero.
+        Avg = "avg",
+    }
+}
+
+/// A number that collectives can carry and reduce.
+pub trait Element: Copy + Default + PartialEq + Send + Sync + 'static + sealed::Arithmetic {
+    /// Its type, as a value.
+    const TYPE: Type;
+}
+
+/// An element that experts' outputs can be weighted and summed in.
+pub trait Float: Element + sealed::Widen<Self::Sum> {
+    /// What the sum is kept in until it is rounded, once: `f64` for `f64`, and otherwise `f32`.
+    type Sum: Element + From<f32>;
+}
+
+pub(super) mod sealed {
+    pub trait Arithmetic: Sized {
+        fn load(bytes: &[u8]) -> Self;
+        fn store(self, bytes: &mut [u8]);
+        fn sum(self, other: Self) -> Self;
+        fn prod(self, other: Self) -> Self;
+        fn least(self, other: Self) -> Self;
+        fn greatest(self, other: Self) -> Self;
+        fn share(self, ranks: u16) -> Self;
+    }
+
+    pub trait Widen<Wide> {
+        fn widen(self) -> Wide;
+        /// Rounds to the nearest, and makes all NaNs one.
+        fn narrow(wide: Wide) -> Self;
+    }
+}
+use sealed::{Arithmetic, Widen};
+
+macro_rules! element {
+    ($type:ty = $name:ident { $($arithmetic:item)* }) => {
+        impl Element for $type {
+            const TYPE: Type = Type::$name;
+        }
+
+        impl Arithmetic for $type {
+            #[inline(always)]
+            fn load(bytes: &[u8]) -> Self {
+                bytes.first_chunk().map_or(Self::default(), |bytes| Self::from_ne_bytes(*bytes))
+            }
+
+            #[inline(always)]
+            fn store(self, bytes: &mut [u8]) {
+                if let Some(bytes) = bytes.first_chunk_mut() {
+                    *bytes = self.to_ne_bytes();
+                }
+            }
+
+            $(#[inline(always)] $arithmetic)*
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($type:ty = $name:ident in $wide:ty),+) => {$(
+        element!($type = $name {
+            fn sum(self, other: Self) -> Self { self.wrapping_add(other) }
+            fn prod(self, other: Self) -> Self { self.wrapping_mul(other) }
+            fn least(self, other: Self) -> Self { self.min(other) }
+            fn greatest(self, other: Self) -> Self { self.max(other) }
+            fn share(self, ranks: u16) -> Self {
+                (<$wide>::from(self) / <$wide>::from(ranks.max(1))) as Self
+            }
+        });
+    )+};
+}
+integers!(i8 = I8 in i32, u8 = U8 in u32, i32 = I32 in i32, u32 = U32 in u32);
+integers!(i64 = I64 in i64, u64 = U64 in u64);
+
+macro_rules! floats {
+    ($($type:ty = $name:ident in $wide:ty),+) => {$(
+        impl Float for $type {
+            type Sum = $wide;
+        }
+
+        element!($type = $name {
+            fn sum(self, other: Self) -> Self { Self::narrow(self.widen() + other.widen()) }
+            fn prod(self, other: Self) -> Self { Self::narrow(self.widen() * other.widen()) }
+            fn least(self, other: Self) -> Self {
+                let (a, b) = (self.widen(), other.widen());
+                // Equal values differ in their sign at most, and a NaN's bits stay a NaN's.
+                let tie = <$wide>::from_bits(a.to_bits() | b.to_bits());
+                Self::narrow(if a < b { a } else if b < a { b } else { tie })
+            }
+            fn greatest(self, other: Self) -> Self {
+                let (a, b) = (self.widen(), other.widen());
+                let tie = -<$wide>::from_bits((-a).to_bits() | (-b).to_bits());
+                Self::narrow(if a > b { a } else if b > a { b } else { tie })
+            }
+            fn share(self, ranks: u16) -> Self {
+                Self::narrow(self.widen() / <$wide>::from(ranks))
+            }
+        });
+    )+};
+}
+floats!(f16 = F16 in f32, bf16 = Bf16 in f32, f32 = F32 in f32, f64 = F64 in f64);
+
+macro_rules! native {
+    ($($type:ty: $nan:literal),+) => {$(
+        impl Widen<$type> for $type {
+            #[inline(always)]
+            fn widen(self) -> Self {
+                self
+            }
+
+            #[inline(always)]
+            fn narrow(wide: Self) -> Self {
+                Self::from_bits(if wide.is_nan() { $nan } else { wide.to_bits() })
+            }
+        }
+    )+};
+}
+native!(f32: 0x7FC0_0000, f64: 0x7FF8_0000_0000_0000);
+
+// The `half` crate's own conversions branch, which keeps a loop from being vectorised.
+impl Widen<f32> for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        let bits = f32::narrow(wide).to_bits();
+        Self::from_bits((bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16) as u16)
+    }
+}
+
+/// An `f32`'s exponent bias less an `f16`'s, in the exponent's place.
+const REBIAS: u32 = 112 << 23;
+/// The least normal `f16`, as an `f32`'s bits.
+const LEAST_NORMAL: u32 = REBIAS + (1 << 23);
+
+impl Widen<f32> for f16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        let bits = u32::from(self.to_bits());
+        let magnitude = (bits & 0x7FFF) << 13;
+        let subnormal = f32::from_bits(magnitude + LEAST_NORMAL) - f32::from_bits(LEAST_NORMAL);
+        let normal = magnitude + if magnitude >> 23 == 31 { 2 * REBIAS } else { REBIAS };
+        let magnitude = if magnitude >> 23 == 0 { subnormal.to_bits() } else { normal };
+        f32::from_bits(magnitude | (bits & 0x8000) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        let magnitude = wide.abs().to_bits();
+        // Adding a half leaves a subnormal's rounded bits at the bottom of the sum.
+        let subnormal = (wide.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+        let normal = (magnitude + 0xFFF + (magnitude >> 13 & 1)).wrapping_sub(REBIAS) >> 13;
+        let finite = if magnitude < LEAST_NORMAL { subnormal } else { normal.min(0x7C00) };
+        let bits = if wide.is_nan() { 0x7E00 } else { finite | wide.to_bits() >> 16 & 0x8000 };
+        Self::from_bits(bits as u16)
+    }
+}
+
+/// The bytes of `elements`.
+#[inline(always)]
+pub(super) fn bytes<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: `Element` is sealed, and none of its types has padding.
+    unsafe { core::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+/// The bytes of `elements`, to write.
+#[inline(always)]
+pub(super) fn bytes_mut<T: Element>(elements: &mut [T]) -> &mut [u8] {
+    // SAFETY: as in `bytes`, and any bytes are a value of each of those types.
+    unsafe { core::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
+}
+
+/// One reduction of one type, on bytes, so that the algorithms are compiled once for all types.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reducer {
+    pub reduction: Reduction,
+    fold: Fold,
+    share: fn(&mut [u8], u16),
+}
+
+type Fold = fn(Reduction, &mut [u8], Option<&[u8]>, &[u8]);
+
+impl Reducer {
+    #[inline]
+    pub(super) fn new<T: Element>(reduction: Reduction) -> Self {
+        Self { reduction, fold: fold::<T>, share: share::<T> }
+    }
+
+    /// Sets `out` to `theirs` reduced with `own`, or without that, with what `out` holds.
+    #[inline(always)]
+    pub(super) fn fold(&self, out: &mut [u8], own: Option<&[u8]>, theirs: &[u8]) {
+        (self.fold)(self.reduction, out, own, theirs);
+    }
+
+    /// Turns what all `ranks` are folded into to the result.
+    #[inline(always)]
+    pub(super) fn finish(&self, out: &mut [u8], ranks: usize) {
+        if self.reduction == Reduction::Avg {
+            (self.share)(out, ranks as u16);
+        }
+    }
+}
+
+fn fold<T: Element>(reduction: Reduction, out: &mut [u8], own: Option<&[u8]>, theirs: &[u8]) {
+    #[inline(always)]
+    fn each<T: Element>(out: &mut [u8], own: Option<&[u8]>, theirs: &[u8], op: impl Fn(T, T) -> T) {
+        let pairs = out.chunks_exact_mut(size_of::<T>()).zip(theirs.chunks_exact(size_of::<T>()));
+        if let Some(own) = own {
+            for ((out, theirs), own) in pairs.zip(own.chunks_exact(size_of::<T>())) {
+                op(T::load(own), T::load(theirs)).store(out);
+            }
+        } else {
+            for (out, theirs) in pairs {
+                op(T::load(out), T::load(theirs)).store(out);
+            }
+        }
+    }
+    simd::widest(
+        #[inline(always)]
+        || match reduction {
+            Reduction::Sum | Reduction::Avg => each(out, own, theirs, T::sum),
+            Reduction::Prod => each(out, own, theirs, T::prod),
+            Reduction::Max => each(out, own, theirs, T::greatest),
+            Reduction::Min => each(out, own, theirs, T::least),
+        },
+    );
+}
+
+fn share<T: Element>(out: &mut [u8], ranks: u16) {
+    simd::widest(
+        #[inline(always)]
+        || {
+            for out in out.chunks_exact_mut(size_of::<T>()) {
+                T::load(out).share(ranks).store(out);
+            }
+        },
+    );
+}
+
+/// Adds `weight` times each element of `row` to `sums`.
+pub(super) fn accumulate<T: Float>(sums: &mut [T::Sum], weight: f32, row: &[u8]) {
+    simd::widest(
+        #[inline(always)]
+        || {
+            for (sum, element) in sums.iter_mut().zip(row.chunks_exact(size_of::<T>())) {
+                *sum = sum.sum(T::load(element).widen().prod(weight.into()));
+            }
+        },
+    );
+}
+
+/// Rounds `sums` into `out`, and leaves zeros in their place.
+pub(super) fn round<T: Float>(sums: &mut [T::Sum], out: &mut [T]) {
+    simd::widest(
+        #[inline(always)]
+        || {
+            for (sum, out) in sums.iter_mut().zip(out) {
+                *out = T::narrow(core::mem::take(sum));
+            }
+        },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conversions_agree_with_the_half_crate() {
+        for bits in 0..=u16::MAX {
+            let (half, brain) = (f16::from_bits(bits), bf16::from_bits(bits));
+            assert_eq!(f32::narrow(half.widen()).to_bits(), f32::narrow(half.to_f32()).to_bits());
+            // Each value, and the points around the ties on either side of it.
+            for step in [-0x8001, -0x8000, -0x1001, -0x1000, -0xFFF, 0, 0x1000, 0x1001, 0x8000] {
+                for exact in [half.to_f32(), brain.to_f32()] {
+                    let wide = f32::from_bits(exact.to_bits().wrapping_add_signed(step));
+                    let same = f32::narrow(wide);
+                    assert_eq!(f16::narrow(wide).to_bits(), f16::from_f32(same).to_bits());
+                    assert_eq!(bf16::narrow(wide).to_bits(), bf16::from_f32(same).to_bits());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn floats_commute_bit_for_bit() {
+        let nans = [0x7FC0_0001, 0xFFC1_0000, 0x7F80_0001].map(f32::from_bits);
+        let values = [0.0, -0.0, 1.5, -2.0, f32::INFINITY, f32::NEG_INFINITY];
+        for a in values.into_iter().chain(nans) {
+            for b in values.into_iter().chain(nans) {
+                for op in [Arithmetic::sum, Arithmetic::prod, f32::least, f32::greatest] {
+                    assert_eq!(op(a, b).to_bits(), op(b, a).to_bits(), "{a} and {b}");
+                    assert!(op(a, b).is_nan() || !(a.is_nan() || b.is_nan()));
+                }
+            }
+        }
+        assert!(0.0f32.least(-0.0).is_sign_negative() && 0.0f32.greatest(-0.0).is_sign_positive());
+    }
+}

@@ -1,0 +1,260 @@
+//! Where everything lies in a rank's inbox, and the header that says so.
+//!
+//! An inbox is a header, the owner's control block, and a *lane* for each peer. A lane is the inbox
+//! of a link with that peer, the peer's failure notice, and its two LLA2A halves.
+
+use super::{Argument, Error, run::STAGE};
+use crate::protocol::Protocol;
+use crate::{HeaderError, link, ring, window::Window, word};
+
+// The control block, written by the inbox's owner.
+pub(super) const STATE: usize = 128;
+/// The rank that the owner last had to wait for, plus one.
+pub(super) const AWAITED: usize = 132;
+pub(super) const CALL: usize = 136;
+/// The last failure, which no format or join clears.
+pub(super) const FAILURE: usize = 192;
+
+/// Where the lanes start. Every part of a lane starts at a multiple of this, too.
+const LANES: usize = 512;
+/// The room for a notice, between a lane's link and its LLA2A halves.
+const NOTICE_SIZE: usize = 128;
+
+const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
+const VERSION: u32 = 1;
+const KIND: u8 = 2;
+
+/// The size, protocol and geometry of a group.
+///
+/// ```
+/// use dataflag_core::{group::Layout, protocol::Protocol};
+///
+/// const LAYOUT: Layout = Layout::new(4, Protocol::LINE).with_slots(2, 256);
+/// assert_eq!(LAYOUT.window_size(), 4 * LAYOUT.inbox_size());
+/// assert!(Layout::new(256, Protocol::Auto).inbox_size() < 3 << 20);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Layout {
+    /// How many ranks there are.
+    pub ranks: usize,
+    /// The link between each two. It needs 2 slots of 32 B at least.
+    pub link: link::Layout,
+    /// The longest LLA2A message, at most 2 KiB.
+    pub lla2a_size: usize,
+}
+
+impl Layout {
+    /// The most ranks that a group can have.
+    pub const MAX_RANKS: usize = 256;
+    /// The largest inbox: 1 GiB.
+    pub const MAX_INBOX_SIZE: usize = 1 << 30;
+
+    /// A layout whose slots shrink as ranks are added, so that an inbox has room for about 512 KiB
+    /// of payload.
+    pub const fn new(ranks: usize, protocol: Protocol) -> Self {
+        let (slots, slot_size) = match ranks {
+            ..=2 => (8, 32 << 10),
+            3..=Self::MAX_RANKS => (4, (128 << 10) / ranks.next_power_of_two()),
+            _ => (4, 512),
+        };
+        Self { ranks, link: link::Layout::new(protocol, slots, slot_size), lla2a_size: 124 }
+    }
+
+    /// The same layout with `slots` of `slot_size` bytes from each rank to each other.
+    #[must_use]
+    pub const fn with_slots(self, slots: usize, slot_size: usize) -> Self {
+        Self { link: link::Layout { slots, slot_size, ..self.link }, ..self }
+    }
+
+    /// The same layout with LLA2A messages of up to `bytes`.
+    #[must_use]
+    pub const fn with_lla2a_size(self, bytes: usize) -> Self {
+        Self { lla2a_size: bytes, ..self }
+    }
+
+    /// The same layout with epochs of `bits` that begin at `start`, on links and in LLA2A alike.
+    #[must_use]
+    pub const fn with_epochs(self, bits: u8, start: u32) -> Self {
+        Self { link: self.link.with_epochs(bits, start), ..self }
+    }
+
+    /// Checks every setting against its limits.
+    pub fn check<E>(&self) -> Result<(), Error<E>> {
+        let link = &self.link;
+        Argument::within("the number of ranks", self.ranks, 1, Self::MAX_RANKS)?;
+        Argument::within("slots", link.slots, 2, link::Layout::MAX_SLOTS)?;
+        Argument::within("slot size", link.slot_size, 32, link::Layout::MAX_SLOT_SIZE)?;
+        Argument::within("the LLA2A size", self.lla2a_size, 1, STAGE)?;
+        link.check().map_err(crate::Error::Invalid)?;
+        Ok(Argument::within("an inbox's size", self.inbox_size(), LANES, Self::MAX_INBOX_SIZE)?)
+    }
+
+    /// The bytes of one rank's inbox.
+    pub const fn inbox_size(&self) -> usize {
+        self.lane_size().saturating_mul(self.ranks.saturating_sub(1)).saturating_add(LANES)
+    }
+
+    /// The bytes of a window that holds every rank's inbox, one after the other.
+    pub const fn window_size(&self) -> usize {
+        self.inbox_size().saturating_mul(self.ranks)
+    }
+
+    /// The ring of one peer's LLA2A messages, whose two slots are the halves.
+    pub(super) const fn lla2a(&self) -> ring::Layout {
+        ring::Layout { protocol: Protocol::LL, slots: 2, slot_size: self.lla2a_size, ..self.link }
+    }
+
+    const fn lane_size(&self) -> usize {
+        self.link.inbox_size() + word::align(NOTICE_SIZE + self.lla2a().ring_size(), LANES)
+    }
+
+    /// The parts of `inbox`, which is `owner`'s, that `peer` writes to.
+    pub(super) fn areas<W: Window>(
+        &self,
+        inbox: &W,
+        owner: usize,
+        peer: usize,
+    ) -> Result<Areas<W>, Error<W::Error>> {
+        let link = LANES + lane_index(owner, peer) * self.lane_size();
+        let notice = link + self.link.inbox_size();
+        let part = |at, size| inbox.part(at, size).ok_or(short(self.inbox_size(), inbox));
+        Ok(Areas {
+            link: part(link, self.link.inbox_size())?,
+            notice: part(notice, NOTICE_SIZE)?,
+            lla2a: part(notice + NOTICE_SIZE, self.lla2a().ring_size())?,
+        })
+    }
+
+    /// The inbox of `rank` in a `window` that holds them all.
+    pub(super) fn inbox<W: Window>(&self, window: &W, rank: usize) -> Result<W, Error<W::Error>> {
+        let inbox = window.part(rank.saturating_mul(self.inbox_size()), self.inbox_size());
+        inbox.ok_or(short(self.window_size(), window))
+    }
+}
+
+/// The parts of a lane.
+#[derive(Debug)]
+pub(super) struct Areas<W> {
+    pub link: W,
+    pub notice: W,
+    pub lla2a: W,
+}
+
+/// The place of `peer` among the ranks other than `owner`.
+#[inline(always)]
+pub(super) const fn lane_index(owner: usize, peer: usize) -> usize {
+    peer - (peer > owner) as usize
+}
+
+/// The side that `owner` takes on its link with `peer`.
+pub(super) const fn side(owner: usize, peer: usize) -> link::Side {
+    if owner < peer { link::Side::A } else { link::Side::B }
+}
+
+fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
+    crate::Error::Header(HeaderError::Short { needed, size: window.size() }).into()
+}
+
+/// What a rank's inbox says about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Header {
+    /// The rank that reads this inbox.
+    pub rank: usize,
+    /// The group's size, protocol and geometry.
+    pub layout: Layout,
+}
+
+impl Header {
+    /// Reads and validates the header at the start of `window`.
+    pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
+        // A link's reader checks all that headers have in common before it looks at the kind.
+        match link::Header::read(window) {
+            Err(crate::Error::Header(HeaderError::Kind(KIND))) => {}
+            Err(error) => return Err(error.into()),
+            Ok(_) => return Err(crate::Error::Header(HeaderError::Kind(1)).into()),
+        }
+        let mut bytes = [0; 64];
+        window.read(0, &mut bytes).map_err(Error::window)?;
+        let word = |index: usize| word::at(&bytes, index * 4);
+        let header = Protocol::from_word(word(3)).map(|protocol| {
+            let link = link::Layout::new(protocol, word(4) as usize, word(5) as usize)
+                .with_line(usize::from(word(6) as u16))
+                .with_epochs((word(6) >> 16) as u8, word(7));
+            let layout = Layout { ranks: word(9) as usize, link, lla2a_size: word(10) as usize };
+            Self { rank: (word(1) >> 24) as usize, layout }
+        });
+        let valid = |header: &Self| {
+            header.layout.check::<()>().is_ok()
+                && header.rank < header.layout.ranks
+                && header.words() == core::array::from_fn(word)
+        };
+        header.filter(valid).ok_or(crate::Error::Header(HeaderError::Damaged).into())
+    }
+
+    fn words(&self) -> [u32; 16] {
+        let Layout { ranks, link, lla2a_size } = self.layout;
+        let mut words = [0; 16];
+        words[..11].copy_from_slice(&[
+            MAGIC,
+            VERSION | u32::from(KIND) << 16 | (self.rank as u32) << 24,
+            0,
+            link.protocol.to_word(),
+            link.slots as u32,
+            link.slot_size as u32,
+            link.line as u32 | u32::from(link.epoch_bits) << 16,
+            link.start_epoch,
+            self.layout.inbox_size() as u32,
+            ranks as u32,
+            lla2a_size as u32,
+        ]);
+        let digest = words[2..15].iter().fold(MAGIC, |hash, &word| word::fold(hash, word));
+        words[15] = word::fold(digest, words[1]);
+        words
+    }
+
+    fn write<W: Window>(&self, window: &W) -> Result<(), W::Error> {
+        window.store(STATE, 0)?;
+        for (index, word) in self.words().into_iter().enumerate().skip(1) {
+            window.store(index * 4, word)?;
+        }
+        window.fence()?;
+        window.store(0, MAGIC)?;
+        window.notify()
+    }
+}
+
+/// Formats `window` as a group: every rank's inbox, in rank order.
+///
+/// One rank formats. Only headers are written: joining empties the slots.
+pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
+    layout.check()?;
+    layout.inbox(window, layout.ranks - 1)?;
+    // Whoever finds rank 0's header valid then finds the others too.
+    window.store(0, 0).map_err(Error::window)?;
+    (0..layout.ranks)
+        .rev()
+        .try_for_each(|rank| format_inbox(&layout.inbox(window, rank)?, rank, layout))
+}
+
+/// Formats `window` as the inbox of `rank`, for a group whose inboxes lie in different memories.
+pub fn format_inbox<W: Window>(
+    window: &W,
+    rank: usize,
+    layout: &Layout,
+) -> Result<(), Error<W::Error>> {
+    layout.check()?;
+    Argument::within("the rank", rank, 0, layout.ranks - 1)?;
+    if window.size() < layout.inbox_size() {
+        return Err(short(layout.inbox_size(), window));
+    }
+    window.store(0, 0).and_then(|()| window.fence()).map_err(Error::window)?;
+    for peer in (0..layout.ranks).filter(|&peer| peer != rank) {
+        let areas = layout.areas(window, rank, peer)?;
+        link::format_inbox(&areas.link, side(rank, peer), &layout.link)?;
+    }
+    Header { rank, layout: *layout }.write(window).map_err(Error::window)
+}

@@ -1,0 +1,74 @@
+//! What a rank's inbox shows to an observer. Nothing here writes.
+
+use super::{Call, Error, Failure, Header, layout};
+use crate::{window::Window, word};
+
+named! {
+    /// What a rank was last doing. It stays so after the rank's death.
+    State {
+        /// It has not begun to join since the window was formatted.
+        Absent = "absent",
+        /// It waits for other ranks to join.
+        Joining = "joining",
+        /// It is between operations.
+        Idle = "idle",
+        /// It is in an operation.
+        Busy = "busy",
+        /// It has learnt that the group failed.
+        Failed = "failed",
+    }
+}
+
+/// A snapshot of a rank's control block.
+///
+/// ```
+/// use dataflag_core::group::{self, Layout, State, Status};
+/// use dataflag_core::{protocol::Protocol, window::Memory};
+///
+/// const LAYOUT: Layout = Layout::new(2, Protocol::LINE).with_slots(2, 64);
+/// let memory = Memory::<{ LAYOUT.window_size() }>::new();
+/// group::format(&memory.window(), &LAYOUT)?;
+/// assert_eq!(Status::of_rank(&memory.window(), 1)?.state, State::Absent);
+/// # Ok::<(), group::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Status {
+    /// The inbox's header.
+    pub header: Header,
+    /// What its owner is doing.
+    pub state: State,
+    /// The operation that it is in, or its last.
+    pub call: Option<Call>,
+    /// The rank that it last had to wait for, while it is joining or busy.
+    pub awaited: Option<usize>,
+    /// The last failure that it learnt of: in a former life, unless it is [`State::Failed`].
+    pub last_failure: Option<Failure>,
+}
+
+impl Status {
+    /// Reads the inbox at the start of `window`.
+    pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
+        let header = Header::read(window)?;
+        let mut bytes = [0; layout::FAILURE + Failure::SIZE];
+        window.read(0, &mut bytes).map_err(Error::window)?;
+        let word = |at| word::at(&bytes, at) as usize;
+        let state = State::ALL.get(word(layout::STATE)).copied().unwrap_or(State::Absent);
+        let call = Call::from_bytes(&bytes[layout::CALL..]);
+        let waits = matches!(state, State::Joining | State::Busy);
+        let awaited = word(layout::AWAITED).checked_sub(1);
+        Ok(Self {
+            header,
+            state,
+            call: (state != State::Absent && call.number() != 0).then_some(call),
+            awaited: awaited.filter(|&rank| waits && rank < header.layout.ranks),
+            last_failure: bytes.last_chunk().and_then(|record| Failure::from_bytes(record, 0)),
+        })
+    }
+
+    /// Reads the inbox of `rank` in a `window` that holds them all.
+    pub fn of_rank<W: Window>(window: &W, rank: usize) -> Result<Self, Error<W::Error>> {
+        Self::read(&Header::read(window)?.layout.inbox(window, rank)?)
+    }
+}
