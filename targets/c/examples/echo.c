@@ -1,0 +1,54 @@
+#include "echo.h"
+
+enum { SLOT_SIZE = 4096 };
+
+static dataflag_attach attach;
+static dataflag_sender tx;
+static dataflag_receiver rx;
+static unsigned char message[SLOT_SIZE];
+
+/* Returns every message until the session ends, and says why it did. */
+static dataflag_status session(const dataflag_wait *wait)
+{
+    dataflag_status status;
+    size_t len;
+
+    do {
+        status = dataflag_recv(&rx, message, sizeof message, &len, wait);
+        if (status == DATAFLAG_OK)
+            status = dataflag_send(&tx, message, len, wait);
+    } while (status == DATAFLAG_OK);
+
+    if (status == DATAFLAG_ERROR_TOO_LONG)
+        dataflag_sender_abort(&tx, 1);
+    if (status == DATAFLAG_ERROR_CLOSED) {
+        dataflag_close(&tx);
+        /* Attaching now would look like a restart to a peer that is still reading. */
+        while (dataflag_recv(&rx, NULL, 0, &len, NULL) == DATAFLAG_ERROR_CLOSED)
+            wait->pause(wait->context, UINT32_MAX);
+    }
+    return status;
+}
+
+dataflag_status echo_serve(const dataflag_window *window, const dataflag_wait *wait)
+{
+    const dataflag_layout layout = {
+        .struct_size = sizeof layout,
+        .slots = 4,
+        .slot_size = SLOT_SIZE,
+    };
+    const dataflag_config config = {
+        .struct_size = sizeof config,
+        .window = window,
+        .side = DATAFLAG_SIDE_B,
+    };
+    dataflag_status status = dataflag_format(window, &layout);
+
+    while (status == DATAFLAG_OK && (status = dataflag_attach_init(&attach, &config)) == DATAFLAG_OK) {
+        /* This fails for as long as a host has formatted the window in a way that does not suit. */
+        while (dataflag_connect(&attach, &tx, &rx, wait) != DATAFLAG_OK)
+            wait->pause(wait->context, UINT32_MAX);
+        echo_log(dataflag_status_name(session(wait)));
+    }
+    return status;
+}

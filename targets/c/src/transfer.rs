@@ -1,0 +1,268 @@
+//! Sending and receiving.
+
+use crate::layout::protocol_code;
+use crate::link::{Policy, dataflag_wait};
+use crate::pointer::{self, handle};
+use crate::status::*;
+use crate::window::Checked;
+use core::ffi::c_void;
+use dataflag_core::link::{Receiver, Sender};
+use dataflag_core::{Error, Fault};
+
+/// A handle on the sending half of an end.
+#[repr(C)]
+pub struct dataflag_sender {
+    wide: [u64; 12],
+    words: [usize; 28],
+}
+handle!(dataflag_sender => Half<Sender<Checked>>, b"DFsender");
+
+/// A handle on the receiving half of an end.
+#[repr(C)]
+pub struct dataflag_receiver {
+    wide: [u64; 12],
+    words: [usize; 28],
+}
+handle!(dataflag_receiver => Half<Receiver<Checked>>, b"DFreceiv");
+
+/// The state of one direction.
+#[repr(C)]
+pub struct dataflag_info {
+    /// `sizeof(dataflag_info)`, which you set. Fields that this library lacks stay as they are.
+    pub struct_size: usize,
+    /// The longest message.
+    pub capacity: usize,
+    /// The messages that this half has sent, or received.
+    pub messages: u64,
+    /// A lower bound on those that the receiver has consumed, also after the session has ended.
+    pub consumed: u64,
+    /// One of `DATAFLAG_PROTOCOL_*`.
+    pub protocol: u32,
+    /// After `DATAFLAG_ERROR_PEER_ABORTED`: the peer's code.
+    pub abort_code: u32,
+}
+
+/// A sender or a receiver, and the detail that a status has no room for.
+pub(crate) struct Half<T> {
+    half: T,
+    abort_code: u8,
+}
+
+impl<T> Half<T> {
+    pub(crate) fn new(half: T) -> Self {
+        Self { half, abort_code: 0 }
+    }
+}
+
+/// Makes `call` on the half in `handle`, under the policy `wait`.
+unsafe fn drive<H: pointer::Handle<Value = Half<T>>, T, R>(
+    handle: *mut H,
+    wait: *const dataflag_wait,
+    call: impl FnOnce(&mut T, &mut Policy) -> core::result::Result<R, Error<Failure>>,
+) -> Result<R> {
+    // SAFETY: the caller keeps the header's rules.
+    let (value, mut wait) = unsafe { (pointer::value(handle)?, Policy::new(wait)?) };
+    call(&mut value.half, &mut wait).map_err(|error| {
+        if let Error::Broken { fault: Fault::PeerAborted(code), .. } = error {
+            value.abort_code = code;
+        }
+        wait.failure(error)
+    })
+}
+
+/// Sends one message, once a slot is free. `data` is free again on return. `wait` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_send(
+    sender: *mut dataflag_sender,
+    data: *const c_void,
+    len: usize,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let data = pointer::bytes(data, len)?;
+        drive(sender, wait, |tx, wait| tx.send(data, wait))
+    })
+}
+
+/// Like `dataflag_send`, with a value in the flag. The protocol must be `signal`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_send_immediate(
+    sender: *mut dataflag_sender,
+    data: *const c_void,
+    len: usize,
+    immediate: u32,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let data = pointer::bytes(data, len)?;
+        drive(sender, wait, |tx, wait| {
+            let mut slot = tx.reserve(data.len(), wait)?;
+            slot.set_immediate(immediate)?;
+            slot.write(data)?;
+            slot.commit()
+        })
+    })
+}
+
+/// Waits until the peer has consumed every message. `wait` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_flush(
+    sender: *mut dataflag_sender,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe { drive(sender, wait, Sender::flush) })
+}
+
+/// Ends this direction. The peer gets every message, and then `DATAFLAG_ERROR_CLOSED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_close(sender: *mut dataflag_sender) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe { drive(sender, core::ptr::null(), |tx, _| tx.close()) })
+}
+
+/// Ends the session in both directions, and tells the peer `code`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_sender_abort(
+    sender: *mut dataflag_sender,
+    code: u8,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe { drive(sender, core::ptr::null(), |tx, _| tx.abort(code)) })
+}
+
+/// Like `dataflag_sender_abort`, for the task that receives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_receiver_abort(
+    receiver: *mut dataflag_receiver,
+    code: u8,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe { drive(receiver, core::ptr::null(), |rx, _| rx.abort(code)) })
+}
+
+/// Consumes the next message into `buf`, and gives its length. `wait` is optional.
+///
+/// After `DATAFLAG_ERROR_TOO_LONG`, `len` is the room that it needs. A call that gives no message
+/// may still have written to `buf`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_recv(
+    receiver: *mut dataflag_receiver,
+    buf: *mut c_void,
+    room: usize,
+    len: *mut usize,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
+        drive(receiver, wait, |rx, wait| {
+            let result = rx.recv(buf, wait);
+            if let Ok(bytes) | Err(Error::TooLong { len: bytes, .. }) = result {
+                len.write(bytes);
+            }
+            result.map(drop)
+        })
+    })
+}
+
+/// Like `dataflag_recv`, and also gives the value in the flag. The protocol must be `signal`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_recv_immediate(
+    receiver: *mut dataflag_receiver,
+    buf: *mut c_void,
+    room: usize,
+    len: *mut usize,
+    immediate: *mut u32,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
+        let immediate = pointer::output(immediate)?;
+        drive(receiver, wait, |rx, wait| {
+            let refusal = Error::NoImmediate(rx.protocol());
+            let mut message = rx.incoming(wait)?;
+            immediate.write(message.immediate().ok_or(refusal)?);
+            if *len.write(message.len()) > room {
+                return Err(Error::TooLong { len: message.len(), room });
+            }
+            message.read(0, buf, wait)?;
+            message.release(wait)
+        })
+    })
+}
+
+/// Reads the messages as one stream: at least one byte, and as many as have arrived and fit.
+///
+/// Messages of any length can be read through a small buffer so. `wait` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_read(
+    receiver: *mut dataflag_receiver,
+    buf: *mut c_void,
+    room: usize,
+    len: *mut usize,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
+        len.write(drive(receiver, wait, |rx, wait| rx.read(buf, wait))?);
+        Ok(())
+    })
+}
+
+/// Fills in `info`, and keeps the size that the caller set.
+unsafe fn report(info: *mut dataflag_info, report: dataflag_info) -> Result {
+    pointer::check(info)?;
+    // SAFETY: the caller keeps the header's rules, and has set this field.
+    let struct_size = unsafe { (*info).struct_size };
+    ensure(struct_size >= size_of::<dataflag_info>(), DATAFLAG_ERROR_STRUCT_SIZE)?;
+    // SAFETY: it has room.
+    unsafe { info.write(dataflag_info { struct_size, ..report }) };
+    Ok(())
+}
+
+/// Describes the direction that `sender` drives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_sender_info(
+    sender: *mut dataflag_sender,
+    info: *mut dataflag_info,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let Half { half: tx, abort_code } = pointer::value(sender)?;
+        let state = dataflag_info {
+            struct_size: 0,
+            capacity: tx.capacity(),
+            messages: tx.sent(),
+            consumed: tx.consumed(),
+            protocol: protocol_code(tx.protocol()),
+            abort_code: (*abort_code).into(),
+        };
+        report(info, state)
+    })
+}
+
+/// Describes the direction that `receiver` drives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_receiver_info(
+    receiver: *mut dataflag_receiver,
+    info: *mut dataflag_info,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let Half { half: rx, abort_code } = pointer::value(receiver)?;
+        let state = dataflag_info {
+            struct_size: 0,
+            capacity: rx.capacity(),
+            messages: rx.consumed(),
+            consumed: rx.consumed(),
+            protocol: protocol_code(rx.protocol()),
+            abort_code: (*abort_code).into(),
+        };
+        report(info, state)
+    })
+}
