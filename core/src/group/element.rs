@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::simd;
+use core::ops::{Add, Mul};
 use half::{bf16, f16};
 
 named! {
@@ -72,7 +73,7 @@ pub trait Element: Copy + Default + PartialEq + Send + Sync + 'static + sealed::
 /// An element that experts' outputs can be weighted and summed in.
 pub trait Float: Element + sealed::Widen<Self::Sum> {
     /// What the sum is kept in until it is rounded, once: `f64` for `f64`, and otherwise `f32`.
-    type Sum: Element + From<f32>;
+    type Sum: Element + From<f32> + Add<Output = Self::Sum> + Mul<Output = Self::Sum>;
 }
 
 pub(super) mod sealed {
@@ -223,14 +224,14 @@ impl Widen<f32> for f16 {
 
 /// The bytes of `elements`.
 #[inline(always)]
-pub(super) fn bytes<T: Element>(elements: &[T]) -> &[u8] {
+pub fn bytes<T: Element>(elements: &[T]) -> &[u8] {
     // SAFETY: `Element` is sealed, and none of its types has padding.
     unsafe { core::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
 }
 
 /// The bytes of `elements`, to write.
 #[inline(always)]
-pub(super) fn bytes_mut<T: Element>(elements: &mut [T]) -> &mut [u8] {
+pub fn bytes_mut<T: Element>(elements: &mut [T]) -> &mut [u8] {
     // SAFETY: as in `bytes`, and any bytes are a value of each of those types.
     unsafe { core::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
 }
@@ -303,19 +304,19 @@ fn share<T: Element>(out: &mut [u8], ranks: u16) {
 }
 
 /// Adds `weight` times each element of `row` to `sums`.
-pub(super) fn accumulate<T: Float>(sums: &mut [T::Sum], weight: f32, row: &[u8]) {
+pub fn accumulate<T: Float>(sums: &mut [T::Sum], weight: f32, row: &[u8]) {
     simd::widest(
         #[inline(always)]
         || {
             for (sum, element) in sums.iter_mut().zip(row.chunks_exact(size_of::<T>())) {
-                *sum = sum.sum(T::load(element).widen().prod(weight.into()));
+                *sum = *sum + T::load(element).widen() * weight.into();
             }
         },
     );
 }
 
 /// Rounds `sums` into `out`, and leaves zeros in their place.
-pub(super) fn round<T: Float>(sums: &mut [T::Sum], out: &mut [T]) {
+pub fn round<T: Float>(sums: &mut [T::Sum], out: &mut [T]) {
     simd::widest(
         #[inline(always)]
         || {

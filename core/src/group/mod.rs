@@ -74,6 +74,12 @@ pub use name::UnknownName;
 pub use stall::Watch;
 pub use status::{State, Status};
 
+/// Combine's arithmetic, so that a benchmark's baseline can use the very same. No promise.
+#[doc(hidden)]
+pub mod kernels {
+    pub use super::element::{accumulate, bytes, bytes_mut, round};
+}
+
 use crate::protocol::{Choice, Protocol};
 use crate::window::Window;
 use core::fmt;
@@ -120,6 +126,11 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     /// The group's size, protocol and geometry.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// What ended the group, once this rank has learnt of it.
+    pub fn failure(&self) -> Option<Failure> {
+        self.member.failure
     }
 
     /// The bytes of its callers' data that this rank has written to peers' slots since it joined.

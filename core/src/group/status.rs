@@ -1,7 +1,7 @@
 //! What a rank's inbox shows to an observer. Nothing here writes.
 
 use super::{Call, Error, Failure, Header, layout};
-use crate::{window::Window, word};
+use crate::{link, window::Window, word};
 
 named! {
     /// What a rank was last doing. It stays so after the rank's death.
@@ -39,6 +39,8 @@ pub struct Status {
     pub header: Header,
     /// What its owner is doing.
     pub state: State,
+    /// Whether it has told its peers that it holds a file lock for as long as it lives.
+    pub holds_lock: bool,
     /// The operation that it is in, or its last.
     pub call: Option<Call>,
     /// The rank that it last had to wait for, while it is joining or busy.
@@ -58,9 +60,15 @@ impl Status {
         let call = Call::from_bytes(&bytes[layout::CALL..]);
         let waits = matches!(state, State::Joining | State::Busy);
         let awaited = word(layout::AWAITED).checked_sub(1);
+        let mut holds_lock = false;
+        if let Some(peer) = (0..header.layout.ranks).find(|&peer| peer != header.rank) {
+            let link = link::Status::read(&header.layout.areas(window, header.rank, peer)?.link)?;
+            holds_lock = link.terms.is_some_and(link::Terms::holds_lock);
+        }
         Ok(Self {
             header,
             state,
+            holds_lock,
             call: (state != State::Absent && call.number() != 0).then_some(call),
             awaited: awaited.filter(|&rank| waits && rank < header.layout.ranks),
             last_failure: bytes.last_chunk().and_then(|record| Failure::from_bytes(record, 0)),
