@@ -14,6 +14,8 @@
 //! | [`foreign`] | reading blocks that existing hardware writes in a layout of its own |
 //! | [`protocol`], [`ring`] | the proofs on a ring of slots, with flow control left to you |
 //! | [`link`] | a duplex link: header, attach and restart, credits, byte streams |
+//! | [`group`] | ranks: collectives, and expert dispatch and combine |
+//! | [`qualify`] | tests that try to refute a path's guarantees |
 //!
 //! ```
 //! use dataflag_core::link::{self, Attach, Config, Layout, Side};
@@ -43,6 +45,7 @@
 //! # Features
 //!
 //! - `embedded-io`: byte streams that implement its traits.
+//! - `embedded-io-async`: the same streams, async.
 //! - `defmt`: `Format` on public types, and trace points.
 
 #![no_std]
@@ -66,6 +69,7 @@ pub mod foreign;
 pub mod group;
 pub mod link;
 pub mod protocol;
+pub mod qualify;
 pub mod ring;
 pub mod sentinel;
 mod setting;

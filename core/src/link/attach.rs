@@ -11,10 +11,10 @@
 
 use super::end::{End, Ring};
 use super::header::short;
-use super::{Config, Header, Receiver, Sender, Side, Terms, map};
+use super::{Config, Header, Layout, Receiver, Sender, Side, Terms, map};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
-use crate::window::{Order, Window};
+use crate::window::{Guarantees, Order, Window};
 use crate::{Awaited, Error, Fault, HeaderError, Setting, Stall, word};
 use core::marker::PhantomData;
 
@@ -102,7 +102,6 @@ impl<W: Window, P: Choice> Attach<W, P> {
 
         // Refuse what this end can tell is wrong before the peer hears of it.
         let own = self.config.terms(&inbox, &outbox);
-        self.config.agrees_with(&header.layout)?;
         let ring = Ring::<P>::new(&header.layout, own.outbound());
         let ring = ring.map_err(|error| match error {
             Error::Invalid(_) => Error::Header(HeaderError::Damaged),
@@ -111,19 +110,15 @@ impl<W: Window, P: Choice> Attach<W, P> {
         if word::align(ring.end(), map::RING) != header.inbox_size {
             return Err(Error::Header(HeaderError::Damaged));
         }
-        let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
-        if line > header.layout.line {
-            let (ours, header) = (line as u32, header.layout.line as u32);
-            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
-        }
+        self.config.check_as(ring.choice, &header.layout, &inbox, &outbox)?;
 
-        let (peer, agreed) = self.greet(&header, &inbox, &outbox, own, &ring)?;
+        let (peer, agreed) = self.greet(&header, &inbox, &outbox, own)?;
         if !agreed {
             return Ok(None);
         }
         let (sending, receiving) = (ring.under(own.towards(peer)), ring.under(peer.towards(own)));
-        self.check_sound(&sending)?;
-        self.check_sound(&receiving)?;
+        self.config.check_sound(ring.choice, sending.guarantees())?;
+        self.config.check_sound(ring.choice, receiving.guarantees())?;
         if !self.prepare(&inbox, &outbox, &sending, &receiving)? {
             return Ok(None);
         }
@@ -216,15 +211,13 @@ impl<W: Window, P: Choice> Attach<W, P> {
         inbox: &W,
         outbox: &W,
         own: Terms,
-        ring: &Ring<P>,
-    ) -> Result<(Terms, bool), Error<W::Error>> {
+    ) -> Result<(Terms, bool), W::Error> {
         let (hello, terms) = (inbox.load(map::HELLO)?, Terms(inbox.load(map::TERMS)?));
         let (echo, answer) = (inbox.load(map::ECHO)?, inbox.load(map::AGREED)?);
         inbox.acquire()?;
 
         let fresh = self.progress.nonce == 0 || self.progress.digest != header.digest;
         if fresh {
-            self.check_sound(&ring.under(own.towards(own)))?;
             let mut nonce = inbox.load(map::NONCE)?.wrapping_add(self.config.entropy | 1);
             while word::is_blank(nonce) || nonce == echo {
                 nonce = nonce.wrapping_add(1);
@@ -313,10 +306,57 @@ impl<W: Window, P: Choice> Attach<W, P> {
         progress.stage = Stage::Done;
         Ok(true)
     }
+}
 
-    fn check_sound(&self, ring: &Ring<P>) -> Result<(), Error<W::Error>> {
-        match ring.choice.protocol().check(ring.guarantees()) {
-            Err(unsound) if !self.config.force => Err(Error::Unsound(unsound)),
+impl Header {
+    /// Reads and validates both headers of a window that holds a whole link, and returns the first.
+    pub fn read_link<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
+        let first = Self::read(window)?;
+        if first.side != Side::A {
+            return Err(Error::Header(HeaderError::Side(first.side)));
+        }
+        let size = first.inbox_size;
+        match Self::read(&window.part(size, size).ok_or(short(2 * size, window))?) {
+            Ok(second) if second.side == Side::B && second.digest == first.digest => Ok(first),
+            Err(Error::Window(error)) => Err(Error::Window(error)),
+            _ => Err(Error::Header(HeaderError::Damaged)),
+        }
+    }
+}
+
+impl Config {
+    /// Refuses all that an end with these windows can tell is wrong before it meets its peer: a
+    /// setting that differs from `layout`, and a protocol that its own guarantees make unsound.
+    pub fn check<W: Window>(
+        &self,
+        layout: &Layout,
+        inbox: &W,
+        outbox: &W,
+    ) -> Result<(), Error<W::Error>> {
+        self.check_as(layout.protocol, layout, inbox, outbox)
+    }
+
+    #[inline(always)]
+    fn check_as<W: Window>(
+        &self,
+        choice: impl Choice,
+        layout: &Layout,
+        inbox: &W,
+        outbox: &W,
+    ) -> Result<(), Error<W::Error>> {
+        self.agrees_with(layout)?;
+        let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
+        if line > layout.line {
+            let (ours, header) = (line as u32, layout.line as u32);
+            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
+        }
+        let own = self.terms(inbox, outbox);
+        self.check_sound(choice, own.towards(own))
+    }
+
+    fn check_sound<E>(&self, choice: impl Choice, guarantees: Guarantees) -> Result<(), Error<E>> {
+        match choice.protocol().check(guarantees) {
+            Err(unsound) if !self.force => Err(Error::Unsound(unsound)),
             _ => Ok(()),
         }
     }

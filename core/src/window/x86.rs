@@ -44,6 +44,7 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         if len <= 16 {
             match len {
                 8 => moves!("mov" reg "r", to, from, 0),
+                16 => moves!("movups" xmm_reg "x", to, from, 0),
                 9.. => ends!(8, "mov" reg "r", 0),
                 4 => moves!("mov" reg "e", to, from, 0),
                 _ => ends!(4, "mov" reg "e", 0),

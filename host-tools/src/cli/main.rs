@@ -1,3 +1,108 @@
-//! The command.
+//! The `dataflag` command: argument parsing and printing.
 
-fn main() {}
+mod bench;
+mod check;
+mod debug;
+mod demo;
+mod end;
+#[cfg(feature = "cuda")]
+mod gpu;
+mod init;
+mod logs;
+mod output;
+mod parse;
+mod ping;
+mod plot;
+mod ranks;
+mod signals;
+mod transfer;
+mod window;
+
+use clap::{Parser, Subcommand};
+use dataflag::ErrorKind;
+use std::process::ExitCode;
+
+/// Data-as-flag communication: data that carries its own proof of arrival.
+#[derive(Debug, Parser)]
+#[command(name = "dataflag", version, after_help = EXIT_CODES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 I/O, or not a valid window; 2 usage, or an unsound \
+or mismatched set-up; 3 timeout, peer gone or link down; 4 wrong data.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Let two processes talk over a temporary file with every protocol
+    Demo(demo::Args),
+    /// Format a link
+    Init(init::Args),
+    /// Stream a file or stdin to `recv`
+    Send(transfer::SendArgs),
+    /// Write one stream from `send` to a file or stdout
+    Recv(transfer::RecvArgs),
+    /// Return every message
+    Echo(ping::EchoArgs),
+    /// Send messages to an echo, and verify and time what comes back
+    Ping(ping::PingArgs),
+    #[command(flatten)]
+    Debug(debug::Command),
+    /// Decode a firmware's defmt logs
+    Logs(logs::Args),
+    /// Run the protocols on the hostile simulated fabric
+    Check(check::Args),
+    /// Measure ping-pong, collectives or expert dispatch
+    Bench(Box<bench::Args>),
+    /// Draw the results of `bench` as SVG
+    Plot(plot::Args),
+    /// Check a GPU's links with messages of mixed sizes
+    #[cfg(feature = "cuda")]
+    Soak(gpu::Soak),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return output::usage_error(&error),
+    };
+    signals::exit_on_bus_error();
+    let result = match cli.command {
+        Command::Demo(args) => demo::run(&args),
+        Command::Init(args) => init::run(&args),
+        Command::Send(args) => transfer::send(&args),
+        Command::Recv(args) => transfer::recv(&args),
+        Command::Echo(args) => ping::echo(&args),
+        Command::Ping(args) => ping::ping(&args),
+        Command::Debug(command) => debug::run(command),
+        Command::Logs(args) => logs::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Plot(args) => plot::run(&args),
+        #[cfg(feature = "cuda")]
+        Command::Soak(args) => gpu::soak(&args),
+    };
+    result.map_or_else(|error| output::failure(&error), |()| ExitCode::SUCCESS)
+}
+
+/// An error with the exit code of `kind`. One that is no [`dataflag::Error`] exits with 1.
+fn fail(kind: ErrorKind, message: impl std::fmt::Display) -> anyhow::Error {
+    dataflag::Error::new(kind, message).into()
+}
+
+/// An error with exit code 2.
+fn usage(message: impl std::fmt::Display) -> anyhow::Error {
+    fail(ErrorKind::Usage, message)
+}
+
+/// Stands in for the GPU commands in a build without them.
+#[cfg(not(feature = "cuda"))]
+fn no_cuda() -> anyhow::Error {
+    usage("this build has no GPU support; build it with the `cuda` feature")
+}
+
+#[test]
+fn the_command_line_is_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,61 @@
+//! The physical limit: a message is one bare cache line.
+
+use super::Channel;
+use crate::window::{Mapped, Window};
+use crate::{Backoff, Error, ErrorKind, Result, Side};
+use dataflag_core::wait::Wait;
+
+/// Payload and a counter in one cache line, with no length, credit, session or state to check.
+///
+/// It serves strict ping-pong only.
+#[derive(Debug)]
+pub struct Floor {
+    window: Mapped,
+    outbound: usize,
+    inbound: usize,
+    sent: u32,
+    received: u32,
+    wait: Backoff,
+}
+
+impl Floor {
+    /// The longest message.
+    pub const CAPACITY: usize = 56;
+    /// The bytes of zeroed memory that it needs.
+    pub const SIZE: usize = 4096;
+    const COUNTER: usize = 60;
+
+    /// One end of a floor in `window`.
+    pub fn new(window: Mapped, side: Side, wait: Backoff) -> Self {
+        let line = |side: Side| side as usize * Self::SIZE / 2;
+        let (outbound, inbound) = (line(side.other()), line(side));
+        Self { window, outbound, inbound, sent: 0, received: 0, wait }
+    }
+}
+
+impl Channel for Floor {
+    #[inline(always)]
+    fn send(&mut self, data: &[u8]) -> Result<()> {
+        self.sent = self.sent.wrapping_add(1);
+        self.window.write(self.outbound, data)?;
+        self.window.release()?;
+        Ok(self.window.store(self.outbound + Self::COUNTER, self.sent)?)
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, buf: &mut [u8]) -> Result<()> {
+        self.received = self.received.wrapping_add(1);
+        let (mut round, mut spins) = (0, self.wait.spins());
+        while self.window.load(self.inbound + Self::COUNTER)? != self.received {
+            if spins == 0 {
+                let gave_up =
+                    |_| Error::new(ErrorKind::Peer, "timed out waiting for the peer's line");
+                self.wait.pause(round).map_err(gave_up)?;
+                (round, spins) = (round.saturating_add(1), self.wait.spins() + 1);
+            }
+            spins -= 1;
+        }
+        self.window.acquire()?;
+        Ok(self.window.read(self.inbound, buf)?)
+    }
+}

@@ -1,0 +1,239 @@
+//! Ping-pong and one-way streams, with the data checked while the clock runs.
+
+use super::{Channel, Counting, Latencies, Tally};
+use crate::window::{Guarantees, Memory};
+use crate::{Layout, Protocol, Result};
+use dataflag_core::ring::Writer;
+use std::time::{Duration, Instant};
+
+/// A buffer that starts on a page, so that where it lies is not part of the result.
+#[derive(Debug)]
+struct Buffer {
+    storage: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    /// `size` bytes that follow no pattern, `skew` bytes into a page.
+    fn new(size: usize, skew: usize) -> Self {
+        let mut storage = vec![0; size + 4096 + skew];
+        let start = storage.as_ptr().align_offset(4096) + skew;
+        storage.truncate(start + size);
+        for (index, byte) in storage[start..].iter_mut().enumerate() {
+            *byte = ((index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
+        }
+        Self { storage, start }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut self.storage[self.start..]
+    }
+}
+
+/// Makes message `number` differ from all before it: at both ends, and at a place that moves.
+#[inline(always)]
+fn vary(message: &mut [u8], number: u64) {
+    let bump = |word: &mut [u8; 8]| {
+        *word = u64::from_le_bytes(*word).wrapping_add(0x0101_0101_0101_0103).to_le_bytes();
+    };
+    match message.as_chunks_mut() {
+        ([], bytes) => bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1)),
+        ([only], _) => bump(only),
+        ([first, middle @ .., last], _) => {
+            bump(first);
+            bump(last);
+            if middle.len() > 8 {
+                let place = (u64::from((number as u32).wrapping_mul(0x9E37_79B1))
+                    * middle.len() as u64)
+                    >> 32;
+                bump(&mut middle[place as usize]);
+            }
+        }
+    }
+}
+
+/// How many bytes of two messages differ.
+#[inline(always)]
+pub fn differences(a: &[u8], b: &[u8]) -> u64 {
+    if a == b {
+        return 0;
+    }
+    (a.iter().zip(b).filter(|(a, b)| a != b).count() + a.len().abs_diff(b.len())) as u64
+}
+
+/// The buffers of one end, for messages of one size.
+#[derive(Debug)]
+pub struct Player {
+    buffers: [Buffer; 2],
+    number: u64,
+}
+
+impl Player {
+    /// An end that plays with messages of `size` bytes.
+    pub fn new(size: usize) -> Self {
+        Self { buffers: [Buffer::new(size, 0), Buffer::new(size, 2048)], number: 0 }
+    }
+
+    /// Side `a`: makes `rounds` timed round trips, and returns how many bytes came back wrong.
+    ///
+    /// Each reply is copied out, changed a little and sent back. The clock is read, and the whole
+    /// reply compared with what went out, while that next message is under way.
+    #[inline(never)]
+    pub fn ping(
+        &mut self,
+        channel: &mut impl Channel,
+        rounds: u64,
+        latencies: &mut Latencies,
+    ) -> Result<u64> {
+        let [reply, expected] = &mut self.buffers;
+        let (mut reply, mut expected) = (reply.bytes(), expected.bytes());
+        expected.copy_from_slice(reply);
+        let (mut wrong, mut last) = (0, None);
+        // One more message than is timed: the clock runs from each send to the next.
+        for _ in 0..=rounds {
+            self.number += 1;
+            vary(reply, self.number);
+            channel.send(reply)?;
+            let now = Instant::now();
+            if let Some(last) = last.replace(now) {
+                latencies.record(now - last);
+            }
+            vary(expected, self.number);
+            wrong += differences(reply, expected);
+            // What was sent is the next to expect, and a reply that is not copied out must show.
+            (reply, expected) = (expected, reply);
+            vary(reply, self.number);
+            channel.recv(reply)?;
+        }
+        Ok(wrong + differences(reply, expected))
+    }
+
+    /// Side `b` of [`Player::ping`]: copies each message out and sends that back.
+    #[inline(never)]
+    pub fn pong(&mut self, channel: &mut impl Channel, rounds: u64) -> Result<()> {
+        let message = self.buffers[0].bytes();
+        for _ in 0..=rounds {
+            channel.recv(message)?;
+            channel.send(message)?;
+        }
+        Ok(())
+    }
+
+    /// Side `a`: sends `count` messages one way, and returns the time until all were checked and
+    /// how many bytes were wrong.
+    #[inline(never)]
+    pub fn stream(&mut self, channel: &mut impl Channel, count: u64) -> Result<(Duration, u64)> {
+        let (message, mut wrong) = (self.buffers[0].bytes(), [0; 8]);
+        channel.recv(&mut wrong)?;
+        let start = Instant::now();
+        for _ in 0..count {
+            self.number += 1;
+            vary(message, self.number);
+            channel.send(message)?;
+        }
+        channel.recv(&mut wrong)?;
+        Ok((start.elapsed(), u64::from_le_bytes(wrong)))
+    }
+
+    /// Side `b` of [`Player::stream`].
+    #[inline(never)]
+    pub fn sink(&mut self, channel: &mut impl Channel, count: u64) -> Result<()> {
+        let [message, expected] = &mut self.buffers;
+        let (message, expected, mut wrong) = (message.bytes(), expected.bytes(), 0u64);
+        channel.send(&wrong.to_le_bytes())?;
+        for _ in 0..count {
+            self.number += 1;
+            vary(expected, self.number);
+            channel.recv(message)?;
+            wrong += differences(message, expected);
+        }
+        channel.send(&wrong.to_le_bytes())
+    }
+}
+
+/// Counts what a sender writes to its peer's slots for `size` bytes, by running it.
+pub fn count(layout: &Layout, guarantees: Guarantees, size: usize) -> Result<Tally> {
+    let ring = Layout::new(layout.protocol, 1, layout.slot_size);
+    let window = Counting::new(Void(ring.ring_size()));
+    let mut writer = Writer::<_, Protocol>::new(window.clone(), &ring, guarantees)?;
+    let mut message = Buffer::new(size.min(layout.slot_size), 0);
+    for start in (0..size.max(1)).step_by(layout.slot_size) {
+        writer.write(&message.bytes()[..layout.slot_size.min(size - start)])?;
+    }
+    Ok(window.take())
+}
+
+/// A window of this size that keeps nothing.
+#[derive(Clone)]
+struct Void(usize);
+
+impl crate::window::Window for Void {
+    type Error = std::convert::Infallible;
+
+    fn size(&self) -> usize {
+        self.0
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        Memory::<0>::new().window().guarantees()
+    }
+
+    fn part(&self, _: usize, size: usize) -> Option<Self> {
+        Some(Self(size))
+    }
+
+    fn load(&self, _: usize) -> Result<u32, Self::Error> {
+        Ok(u32::MAX)
+    }
+
+    fn store(&self, _: usize, _: u32) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns what was sent, after `spoil` has had its way with it.
+    struct Mirror<F>(Vec<u8>, F);
+
+    impl<F: FnMut(&[u8], &mut [u8])> Channel for Mirror<F> {
+        fn send(&mut self, data: &[u8]) -> Result<()> {
+            self.0 = data.into();
+            Ok(())
+        }
+
+        fn recv(&mut self, buf: &mut [u8]) -> Result<()> {
+            self.1(&self.0, buf);
+            Ok(())
+        }
+    }
+
+    fn wrong(size: usize, spoil: impl FnMut(&[u8], &mut [u8])) -> u64 {
+        let (mut mirror, mut latencies) = (Mirror(Vec::new(), spoil), Latencies::new(2));
+        Player::new(size).ping(&mut mirror, 10, &mut latencies).unwrap()
+    }
+
+    #[test]
+    fn the_timed_loop_notices_flipped_missing_and_stale_bytes() {
+        for size in [1, 8, 56, 1000] {
+            assert_eq!(wrong(size, |sent, buf| buf.copy_from_slice(sent)), 0);
+            assert_ne!(wrong(size, |_, _| ()), 0);
+            let flip = |sent: &[u8], buf: &mut [u8]| {
+                buf.copy_from_slice(sent);
+                buf[size / 2] ^= 4;
+            };
+            assert_ne!(wrong(size, flip), 0);
+            let mut first = None;
+            assert_ne!(
+                wrong(size, |sent, buf| buf.copy_from_slice(first.get_or_insert(sent.to_vec()))),
+                0
+            );
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What `send`, `recv`, `echo` and `ping` share: opening an end, and waiting for its peer.
+
+use crate::window::{GuaranteeArgs, WindowArgs};
+use crate::{fail, parse};
+use anyhow::Result;
+use dataflag::core::{Error as CoreError, HeaderError, link::Header};
+use dataflag::window::{Device, HostWindow, Memory, Window};
+use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct LayoutArgs {
+    /// ll, line, ll128, tff, checksum, checksum-markers, sentinel, signal or auto [default: auto]
+    #[arg(long, value_name = "P")]
+    pub protocol: Option<Protocol>,
+    /// How many messages can be in flight each way [default: 64]
+    #[arg(long, value_name = "N", value_parser = parse::count::<usize>)]
+    pub slots: Option<usize>,
+    /// The longest message [default: 8K]
+    #[arg(long, value_name = "BYTES", value_parser = parse::size::<usize>)]
+    pub slot_size: Option<usize>,
+}
+
+impl LayoutArgs {
+    pub(crate) fn options(&self) -> Options {
+        let options = Options::new();
+        let options = self.protocol.into_iter().fold(options, Options::protocol);
+        let options = self.slots.into_iter().fold(options, Options::slots);
+        self.slot_size.into_iter().fold(options, Options::slot_size)
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub(crate) struct EndArgs {
+    /// The side to take: a or b [default: a for send and ping, b for recv and echo]
+    #[arg(long, value_parser = parse::side)]
+    pub side: Option<Side>,
+    #[command(flatten)]
+    pub layout: LayoutArgs,
+    /// The longest wait for the peer, such as 500ms or 2s [default: as long as it lives]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    pub timeout: Option<Duration>,
+    /// Accept a protocol that is unsound under the guarantees; it may deliver wrong data
+    #[arg(long, visible_alias = "force")]
+    pub force_unsound: bool,
+    #[command(flatten)]
+    pub window: WindowArgs,
+    #[command(flatten)]
+    pub guarantees: GuaranteeArgs,
+}
+
+/// What a command does once it is attached.
+pub(crate) trait Session {
+    fn run<W: HostWindow + 'static>(
+        self,
+        tx: Sender<W>,
+        rx: Receiver<W>,
+        patience: &Patience,
+    ) -> Result<()>;
+}
+
+impl EndArgs {
+    /// Attaches, as `side` unless the user chose one, and runs `session`.
+    pub(crate) fn run(&self, side: Side, patience: &Patience, session: impl Session) -> Result<()> {
+        let side = self.side.unwrap_or(side);
+        let mut options = self.layout.options().timeout(patience.slice);
+        if self.force_unsound {
+            options = options.configure(dataflag::Config::force_unsound);
+        }
+        if let Some(path) = self.window.whole_file() {
+            let guarantees = self.guarantees.over(Memory::<0>::new().window().guarantees());
+            options.clone().configure(|config| config.guarantees(guarantees)).create(path)?;
+        }
+        let (window, peer) = self.window.open(false)?;
+        self.check_header(&window, peer.is_some())?;
+        let inbound = self.guarantees.over(window.guarantees());
+        let outbound = self.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());
+        let options = options.configure(|config| config.inbound(inbound).outbound(outbound));
+
+        fn attached<W: HostWindow + 'static>(
+            mut attaching: dataflag::Attaching<W>,
+            patience: &Patience,
+            session: impl Session,
+        ) -> Result<()> {
+            let (tx, rx) = patience.wait(|| attaching.wait())?;
+            // The claim goes with the halves.
+            drop(attaching);
+            session.run(tx, rx, patience)
+        }
+        // A plain file gets code of its own, with no dispatch on the kind of window.
+        match (window, peer) {
+            (Device::File(file), None) => attached(options.attach(file, side)?, patience, session),
+            (window, Some(peer)) => {
+                attached(options.attach_split(window, peer, side)?, patience, session)
+            }
+            #[allow(unreachable_patterns)]
+            (window, None) => attached(options.attach(window, side)?, patience, session),
+        }
+    }
+
+    /// Refuses memory that is no link, unless it is blank and firmware may yet format it.
+    fn check_header(&self, window: &Device, split: bool) -> Result<()> {
+        let whole_file = self.window.whole_file().is_some() && self.window.offset.is_none();
+        let checked = if split { Header::read(window) } else { Header::read_link(window) };
+        match checked {
+            Err(CoreError::Header(HeaderError::Zeros)) if !whole_file => Ok(()),
+            Err(CoreError::Header(why)) => {
+                let down = why == HeaderError::Ones && !whole_file;
+                let kind = if down { ErrorKind::Peer } else { ErrorKind::Io };
+                Err(fail(kind, format!("{}: {why}", self.window.window)))
+            }
+            other => Ok(other.map(drop).map_err(Error::from)?),
+        }
+    }
+}
+
+/// Waits for the peer in slices, between which a terminal is told what for.
+#[derive(Clone, Debug)]
+pub(crate) struct Patience {
+    /// The timeout of the link's own calls.
+    pub slice: Duration,
+    /// How many slices make up the user's timeout.
+    slices: Option<u32>,
+    /// The line on stderr, which shows only on a terminal.
+    pub bar: ProgressBar,
+}
+
+impl Patience {
+    const SLICE: Duration = Duration::from_millis(250);
+
+    pub(crate) fn new(timeout: Option<Duration>) -> Self {
+        let slices =
+            timeout.map(|timeout| (timeout.div_duration_f64(Self::SLICE).ceil() as u32).max(1));
+        let slice = timeout.zip(slices).map_or(Self::SLICE, |(timeout, slices)| timeout / slices);
+        let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+        let patience = Self { slice, slices, bar };
+        patience.show("{wide_msg}");
+        patience
+    }
+
+    /// Changes the line's template.
+    pub(crate) fn show(&self, template: &str) {
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        self.bar.set_style(style.progress_chars("=> "));
+    }
+
+    /// Repeats `call` until it ends otherwise than in a timeout, or the user's timeout has passed.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        mut call: impl FnMut() -> dataflag::Result<T>,
+    ) -> dataflag::Result<T> {
+        let mut passed = 0u32;
+        loop {
+            let result = call();
+            passed = passed.saturating_add(1);
+            match &result {
+                Err(Error::Link(CoreError::Timeout(stall)))
+                    if self.slices.is_none_or(|most| passed < most) =>
+                {
+                    self.bar.set_message(format!("waiting for {stall}"));
+                }
+                _ if passed == 1 => return result,
+                _ => {
+                    self.bar.set_message("");
+                    return result;
+                }
+            }
+        }
+    }
+}
+
+/// The code with which a command aborts when its own input or output fails.
+pub(crate) const IO_FAILED: u8 = 1;

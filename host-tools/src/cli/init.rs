@@ -1,0 +1,103 @@
+//! `dataflag init`.
+
+use crate::end::LayoutArgs;
+use crate::output::{out, plain};
+use crate::parse;
+use crate::window::{GuaranteeArgs, WindowArgs};
+use anyhow::Result;
+use dataflag::window::{Device, Memory, Spec, Window};
+use dataflag::{Options, Side};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    layout: LayoutArgs,
+    /// The epoch of each session's first message
+    #[arg(long, value_name = "E", default_value_t = 1, value_parser = parse::size::<u32>)]
+    start_epoch: u32,
+    /// The width of an epoch; narrow ones make it wrap often, for tests
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    epoch_bits: u8,
+    /// With --peer-window: the side whose inbox WINDOW is
+    #[arg(long, default_value = "a", value_parser = parse::side, requires = "peer_window")]
+    side: Side,
+    /// Overwrite a file that is not a window, or a link that is in use
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    window: WindowArgs,
+    #[command(flatten)]
+    guarantees: GuaranteeArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut options = args.layout.options().epochs(args.epoch_bits, args.start_epoch);
+    if args.layout.slots.is_none() && args.epoch_bits < 32 {
+        // Messages in flight need epochs of their own.
+        let cycle = (1usize << args.epoch_bits).saturating_sub(2);
+        let slots = options.layout().slots.min(cycle);
+        options = options.slots(slots);
+    }
+    options.layout().check().map_err(dataflag::Error::from)?;
+    let guarantees = args.guarantees.over(Memory::<0>::new().window().guarantees());
+    let options = options.configure(|config| config.guarantees(guarantees));
+
+    let layout = match args.window.whole_file() {
+        Some(path) => options.format_file(path, args.force).map(|()| options.layout())?,
+        None => format_memory(args, options)?,
+    };
+    let (protocol, slots, slot_size) = (layout.protocol, layout.slots, layout.slot_size);
+    let (name, size) = (plain(&args.window.window.to_string()), layout.window_size());
+    Ok(out!("{name}: {protocol} link, {slots} slots of {slot_size} B each way, {size} B in all")?)
+}
+
+/// Formats memory whose size is given.
+fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
+    if args.window.peer_window.is_some() {
+        // An inbox may be a file of its own, which is made if it is missing.
+        let inboxes = [
+            (Some(&args.window.window), args.window.offset),
+            (args.window.peer_window.as_ref(), args.window.peer_offset),
+        ];
+        for (inbox, side) in inboxes.into_iter().zip([args.side, args.side.other()]) {
+            if let (Some(Spec::Path(path)), None) = inbox {
+                let layout = options.layout();
+                dataflag::window::Mapped::create(path, layout.inbox_size(), |window| {
+                    Ok(dataflag::core::link::format_inbox(window, side, &layout)?)
+                })?;
+            }
+        }
+    }
+    let (window, peer) = args.window.open(false)?;
+    let options = fitted(args, options, &window, peer.as_ref());
+    let guarantees = args.guarantees.over(window.guarantees());
+    options.layout().protocol.check(guarantees).map_err(crate::usage)?;
+    match (&peer, args.side) {
+        (None, _) => options.format(&window, args.force)?,
+        (Some(peer), Side::A) => options.format_split(&window, peer, args.force)?,
+        (Some(peer), Side::B) => options.format_split(peer, &window, args.force)?,
+    }
+    Ok(options.layout())
+}
+
+/// Fills in the geometry that the user left out: that of the link there, or else one that fits.
+fn fitted(args: &Args, mut options: Options, window: &Device, peer: Option<&Device>) -> Options {
+    let LayoutArgs { slots, slot_size, .. } = args.layout;
+    if let Ok(old) = dataflag::core::link::Header::read(window) {
+        // The memory beyond a firmware's window may be its own, so the defaults are not tried.
+        options = options
+            .slots(slots.unwrap_or(old.layout.slots))
+            .slot_size(slot_size.unwrap_or(old.layout.slot_size));
+    }
+    let room = peer.map_or(window.size() / 2, |peer| peer.size().min(window.size()));
+    loop {
+        let layout = options.layout();
+        options = match (slots, slot_size) {
+            _ if layout.inbox_size() <= room => return options,
+            (None, _) if layout.slots > 4 => options.slots(layout.slots / 2),
+            (_, None) if layout.slot_size > 64 => options.slot_size(layout.slot_size / 2),
+            (None, _) if layout.slots > 1 => options.slots(layout.slots / 2),
+            _ => return options,
+        };
+    }
+}

@@ -1,0 +1,8 @@
+//! `dataflag logs`.
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: &Args) -> anyhow::Result<()> {
+    unimplemented!()
+}

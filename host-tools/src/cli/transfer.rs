@@ -1,0 +1,246 @@
+//! `dataflag send` and `dataflag recv`.
+//!
+//! The sender closes its direction after the last byte. The receiver closes the other once it has
+//! written everything out, and that is the sender's receipt.
+
+use crate::end::{EndArgs, IO_FAILED, Patience, Session};
+use crate::{fail, usage};
+use anyhow::{Context, Result};
+use dataflag::window::{HostWindow, Mapped, Selection, Spec};
+use dataflag::{ErrorKind, Fault, Receiver, Sender, Side, core::link::Header};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::{sync::mpsc, thread, time::Duration};
+
+/// The least that one system call moves, when there is that much.
+const BUFFER: usize = 256 << 10;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SendArgs {
+    #[command(flatten)]
+    end: EndArgs,
+    /// What to send [default: stdin]
+    file: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct RecvArgs {
+    /// Where to write, once the sender is there [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    end: EndArgs,
+}
+
+/// The path, unless it stands for stdin or stdout.
+fn named(path: &Option<PathBuf>) -> Option<&Path> {
+    path.as_deref().filter(|path| *path != Path::new("-"))
+}
+
+fn is_window(path: &Path) -> bool {
+    let mut selection = Selection::default();
+    selection.read_only = true;
+    Mapped::open_part(path, &selection).is_ok_and(|file| Header::read(&file).is_ok())
+}
+
+/// Whether `path` is the window's own, which need not exist yet.
+fn is_own_window(path: &Path, end: &EndArgs) -> bool {
+    let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let windows = [Some(&end.window.window), end.window.peer_window.as_ref()];
+    windows
+        .iter()
+        .any(|spec| matches!(spec, Some(Spec::Path(own)) if resolve(own) == resolve(path)))
+}
+
+fn show_progress(patience: &Patience, total: Option<u64>) {
+    patience.bar.reset();
+    match total {
+        Some(total) => {
+            patience.bar.set_length(total);
+            patience.show("[{bar:24}] {bytes}/{total_bytes} {binary_bytes_per_sec} {wide_msg}");
+        }
+        None => patience.show("[{spinner}] {bytes} {binary_bytes_per_sec} {wide_msg}"),
+    }
+}
+
+pub(crate) fn send(args: &SendArgs) -> Result<()> {
+    let upload = match named(&args.file) {
+        None => Upload { input: Box::new(io::stdin()), name: "stdin".into(), total: None },
+        Some(path) => {
+            let name = path.display().to_string();
+            let missing = args.end.window.whole_file().is_some_and(|window| !window.exists());
+            if is_own_window(path, &args.end) || missing && is_window(path) {
+                return Err(usage(format!("{name} is a window; the order is: send WINDOW FILE")));
+            }
+            let input = File::open(path).with_context(|| format!("cannot open {name}"))?;
+            let metadata = input.metadata().with_context(|| format!("cannot open {name}"))?;
+            if metadata.is_dir() {
+                return Err(fail(ErrorKind::Io, format!("cannot send {name}: it is a directory")));
+            }
+            Upload {
+                input: Box::new(input),
+                name,
+                total: metadata.is_file().then_some(metadata.len()),
+            }
+        }
+    };
+    args.end.run(Side::A, &Patience::new(args.end.timeout), upload)
+}
+
+struct Upload {
+    input: Box<dyn Read + Send>,
+    name: String,
+    total: Option<u64>,
+}
+
+impl Upload {
+    fn pump<W: HostWindow>(mut self, tx: &mut Sender<W>, patience: &Patience) -> Result<()> {
+        let mut buffer = vec![0; BUFFER.next_multiple_of(tx.capacity().min(BUFFER))];
+        loop {
+            let read = match self.input.read(&mut buffer) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => read.with_context(|| format!("cannot read {}", self.name))?,
+            };
+            for message in buffer[..read].chunks(tx.capacity()) {
+                patience.wait(|| tx.send(message))?;
+            }
+            patience.bar.inc(read as u64);
+        }
+        tx.close()?;
+        Ok(patience.wait(|| tx.flush())?)
+    }
+}
+
+impl Session for Upload {
+    fn run<W: HostWindow + 'static>(
+        self,
+        mut tx: Sender<W>,
+        mut rx: Receiver<W>,
+        patience: &Patience,
+    ) -> Result<()> {
+        show_progress(patience, self.total);
+        // Input can block for ever, so this thread stays free to notice a receiver that fails.
+        let ((done, pumped), pump_patience) = (mpsc::channel(), patience.clone());
+        thread::spawn(move || done.send(self.pump(&mut tx, &pump_patience)));
+
+        let receipt = |rx: &mut Receiver<W>| match rx.recv(&mut []) {
+            Err(error) if error.is_closed() => Ok(()),
+            Err(error) if error.kind() != ErrorKind::Usage => Err(error),
+            _ => Err(dataflag::Error::new(
+                ErrorKind::Usage,
+                "the peer sends data back, so it is no `recv`",
+            )),
+        };
+        let result = (|| -> Result<()> {
+            rx.set_timeout(Some(Duration::ZERO));
+            loop {
+                if let Ok(result) = pumped.recv_timeout(Duration::from_millis(50)) {
+                    result?;
+                    rx.set_timeout(Some(patience.slice));
+                    return Ok(patience.wait(|| receipt(&mut rx))?);
+                }
+                match receipt(&mut rx) {
+                    Err(error) if !error.is_timeout() => {
+                        // The sending half knows better how much was consumed.
+                        if let Ok(result) = pumped.recv_timeout(Duration::from_millis(100)) {
+                            result?;
+                        }
+                        return Err(error.into());
+                    }
+                    _ => {}
+                }
+            }
+        })();
+        patience.bar.finish_and_clear();
+        conclude(result, &mut rx, "the receiver could not write its output")
+    }
+}
+
+/// Tells the peer of a failure, and says what the peer's own means.
+fn conclude<W: HostWindow>(
+    result: Result<()>,
+    rx: &mut Receiver<W>,
+    peer_failed: &'static str,
+) -> Result<()> {
+    let Err(error) = result else { return Ok(()) };
+    let link = error.downcast_ref::<dataflag::Error>();
+    if link.is_some_and(|error| error.fault() == Some(Fault::PeerAborted(IO_FAILED))) {
+        return Err(error.context(peer_failed));
+    }
+    if link.is_none_or(|error| error.fault().is_none()) {
+        // This end fails either way, and its lock tells a peer that cannot be told.
+        let _ = rx.abort(if link.is_none() { IO_FAILED } else { 0 });
+    }
+    Err(error)
+}
+
+pub(crate) fn recv(args: &RecvArgs) -> Result<()> {
+    let path = named(&args.output);
+    if let Some(path) = path {
+        let name = path.display();
+        if is_own_window(path, &args.end) || is_window(path) {
+            return Err(usage(format!("{name} is a window; the order is: recv WINDOW -o FILE")));
+        }
+        let folder = path.parent().filter(|parent| *parent != Path::new(""));
+        if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+            let why =
+                if path.is_dir() { "it is a directory" } else { "its directory does not exist" };
+            return Err(fail(ErrorKind::Io, format!("cannot write {name}: {why}")));
+        }
+    }
+    args.end.run(Side::B, &Patience::new(args.end.timeout), Download(path))
+}
+
+struct Download<'a>(Option<&'a Path>);
+
+impl Download<'_> {
+    fn drain<W: HostWindow>(&self, rx: &mut Receiver<W>, patience: &Patience) -> Result<()> {
+        let name = self.0.map_or("stdout".into(), |path| path.display().to_string());
+        let cannot_write = || format!("cannot write {name}");
+        let mut output: Box<dyn Write> = match self.0 {
+            Some(path) => Box::new(create(path).with_context(cannot_write)?),
+            None => Box::new(io::stdout().lock()),
+        };
+        let mut buffer = vec![0; BUFFER + rx.capacity()];
+        loop {
+            let (mut filled, mut next) = (0, patience.wait(|| rx.recv(&mut buffer)).map(Some));
+            // Take whatever else has arrived, and write it all out before waiting again.
+            while let Ok(Some(len)) = next {
+                filled += len;
+                next = if filled < BUFFER { rx.try_recv(&mut buffer[filled..]) } else { Ok(None) };
+            }
+            let written = output.write_all(&buffer[..filled]).and_then(|()| output.flush());
+            written.with_context(cannot_write)?;
+            patience.bar.inc(filled as u64);
+            match next {
+                Err(error) if error.is_closed() => return Ok(()),
+                next => next?,
+            };
+        }
+    }
+}
+
+impl Session for Download<'_> {
+    fn run<W: HostWindow>(
+        self,
+        mut tx: Sender<W>,
+        mut rx: Receiver<W>,
+        patience: &Patience,
+    ) -> Result<()> {
+        show_progress(patience, None);
+        let result = self.drain(&mut rx, patience).and_then(|()| Ok(tx.close()?));
+        patience.bar.finish_and_clear();
+        conclude(result, &mut rx, "the sender could not read its input")
+    }
+}
+
+/// Creates or empties a file. A new one has mode 0600.
+pub(crate) fn create(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.open(path)
+}

@@ -1,0 +1,136 @@
+//! Attaching, with a claim on the own end and an eye on the peer's.
+
+use super::{Options, Receiver, Sender};
+use crate::window::{Backing, Claim, HostWindow};
+use crate::{Backoff, Error, ErrorKind, Fault, Protocol, Result, Side};
+use dataflag_core::link::{Attach, Header, Status};
+use dataflag_core::wait::{Stop, Wait};
+use dataflag_core::{Error as CoreError, protocol::Choice};
+use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering};
+use std::time::{Duration, Instant};
+
+/// How often the file and the peer's lock are looked at while attaching.
+const LOOK: Duration = Duration::from_millis(20);
+
+/// An end that is claimed, and not yet attached. [`Options::attach`] makes one.
+#[derive(Debug)]
+pub struct Attaching<W, P = Protocol> {
+    attach: Attach<W, P>,
+    backing: Option<Backing>,
+    locks: Arc<Locks>,
+    /// Whether the peer was alive and attaching when this end began.
+    peer_was_waiting: bool,
+    timeout: Option<Duration>,
+    cancel: Option<Arc<AtomicBool>>,
+}
+
+#[derive(Debug)]
+struct Locks {
+    /// Held until both halves are gone.
+    _own: Option<Claim>,
+    peer: Option<Claim>,
+}
+
+impl Locks {
+    fn peer_is_dead(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.is_taken().is_ok_and(|taken| !taken))
+    }
+}
+
+impl<W: HostWindow, P: Choice> Attaching<W, P> {
+    pub(super) fn new(options: &Options, window: W, peer: Option<W>, side: Side) -> Result<Self> {
+        // A wrong setting is refused before the claim, which the peer might take for an arrival.
+        let mut status = None;
+        if let Ok(header) = Header::read(&window) {
+            options.config.check(&header.layout, &window, peer.as_ref().unwrap_or(&window))?;
+            let size = header.layout.inbox_size();
+            let inbox = window.part(if peer.is_none() { side as usize * size } else { 0 }, size);
+            status = inbox.and_then(|inbox| Status::read(&inbox).ok());
+        }
+
+        let backing = window.backing();
+        let own = backing.as_ref().map(|file| claim(file, side)).transpose()?;
+        let peer_backing =
+            peer.as_ref().unwrap_or(&window).backing().filter(Backing::reveals_death);
+        let peer_claim = peer_backing.map(|file| file.claim(side.other() as u8)).transpose()?;
+        let peer_was_waiting = status.is_some_and(|status| {
+            status.peer_attaching && status.peer_terms.is_some_and(|terms| terms.holds_lock())
+        }) && peer_claim.as_ref().map_or(Ok(false), Claim::is_taken)?;
+
+        let mut config = options.config.entropy(super::entropy());
+        if backing.as_ref().is_some_and(Backing::reveals_death) {
+            config = config.holds_lock();
+        }
+        Ok(Self {
+            attach: match peer {
+                None => Attach::new(window, side, config),
+                Some(peer) => Attach::split(window, peer, side, config),
+            },
+            backing,
+            locks: Arc::new(Locks { _own: own, peer: peer_claim }),
+            peer_was_waiting,
+            timeout: options.timeout,
+            cancel: options.cancel.clone(),
+        })
+    }
+
+    /// Waits for the peer, and returns this end's halves. After a timeout it can be called again.
+    pub fn wait(&mut self) -> Result<(Sender<W, P>, Receiver<W, P>)> {
+        let (mut wait, mut looked, mut stop) = (self.backoff(false), Instant::now(), Ok(()));
+        let mut round = 0;
+        loop {
+            if let Some((sender, receiver)) = self.attach.try_connect()? {
+                let watch = self.peer_holds_lock();
+                let sender = Sender::new(sender, self.backoff(watch));
+                return Ok((sender, Receiver::new(receiver, self.backoff(watch))));
+            }
+            match stop {
+                Ok(()) => stop = wait.pause(round),
+                Err(Stop::PeerGone) => return Err(peer_gone()),
+                Err(Stop::Timeout) => {
+                    return Err(Error::Link(CoreError::Timeout(self.attach.stall())));
+                }
+                Err(_) => return Err(Error::Link(CoreError::Cancelled)),
+            }
+            round = round.saturating_add(1);
+            if looked.elapsed() >= LOOK || stop.is_err() {
+                looked = Instant::now();
+                self.backing.as_ref().map_or(Ok(()), Backing::check_still_there)?;
+                if (self.peer_was_waiting || self.peer_holds_lock()) && self.locks.peer_is_dead() {
+                    stop = Err(Stop::PeerGone);
+                }
+            }
+        }
+    }
+
+    fn peer_holds_lock(&self) -> bool {
+        self.attach.peer().is_some_and(|terms| terms.holds_lock())
+    }
+
+    /// A wait policy that keeps this end's claim alive, and may watch the peer's.
+    fn backoff(&self, watch_peer: bool) -> Backoff {
+        let (locks, cancel) = (self.locks.clone(), self.cancel.clone());
+        Backoff::new(self.timeout).with_watch(move || {
+            if cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                Err(Stop::Cancelled)
+            } else if watch_peer && locks.peer_is_dead() {
+                Err(Stop::PeerGone)
+            } else {
+                Ok(())
+            }
+        })
+    }
+}
+
+fn claim(backing: &Backing, side: Side) -> Result<Claim> {
+    let claim = backing.claim(side as u8)?;
+    if claim.try_take()? {
+        return Ok(claim);
+    }
+    let message = format!("side {side} of {} is already in use", backing.path().display());
+    Err(Error::new(ErrorKind::Usage, message))
+}
+
+fn peer_gone() -> Error {
+    Error::Link(CoreError::Broken { fault: Fault::PeerGone, consumed: 0 })
+}

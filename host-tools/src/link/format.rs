@@ -1,0 +1,156 @@
+//! Formatting windows without harming what they hold.
+
+use super::Options;
+use crate::window::{Claim, HostWindow, Mapped, Memory, Window};
+use crate::{Error, ErrorKind, Layout, Result, Side};
+use dataflag_core::Error as CoreError;
+use dataflag_core::link::{self, Header, Status};
+use std::path::Path;
+
+/// The bytes of an inbox before its slots: header, control block, greeting and credit.
+const PREAMBLE: usize = 512;
+
+impl Options {
+    /// Makes a link in a new file at `path` unless the name is taken, and says whether it did.
+    pub fn create(&self, path: impl AsRef<Path>) -> Result<bool> {
+        if path.as_ref().symlink_metadata().is_ok() {
+            return Ok(false);
+        }
+        self.check()?;
+        Mapped::create(path, self.layout.window_size(), |window| {
+            Ok(link::format(window, &self.layout)?)
+        })
+    }
+
+    /// Makes the file at `path` a link, and creates or resizes it as needed.
+    ///
+    /// Without `force`, a file that is not a window, or whose link is in use, is left alone.
+    pub fn format_file(&self, path: impl AsRef<Path>, force: bool) -> Result<()> {
+        let path = path.as_ref();
+        self.check()?;
+        if self.create(path)? {
+            return Ok(());
+        }
+        let window = Mapped::open(path)?;
+        let (claims, idle) = take_over(&window, force)?;
+        // A longer file may be a RAM image, of which the window is only the start.
+        let whole =
+            Header::read(&window).is_ok_and(|old| old.layout.window_size() == window.size());
+        let size = self.layout.window_size();
+        if window.size() < size || whole && idle {
+            drop(window);
+            Mapped::resize(path, size)?;
+        }
+        drop(claims);
+        self.format(&Mapped::open(path)?, true)
+    }
+
+    /// Formats any window as a link, which ends any session in it.
+    ///
+    /// Without `force`, a link in use is left alone, and so is a file that is not a window.
+    pub fn format<W: HostWindow>(&self, window: &W, force: bool) -> Result<()> {
+        self.check_fits(window, self.layout.window_size())?;
+        let _claims = take_over(window, force)?;
+        let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
+        for offset in [0, old, self.layout.inbox_size()] {
+            if let Some(inbox) = window.part(offset, PREAMBLE) {
+                clear(&inbox)?;
+            }
+        }
+        Ok(link::format(window, &self.layout)?)
+    }
+
+    /// Like [`Options::format`], for a link whose inboxes lie in different windows.
+    pub fn format_split<W: HostWindow>(&self, a: &W, b: &W, force: bool) -> Result<()> {
+        self.check_fits(a, self.layout.inbox_size())?;
+        self.check_fits(b, self.layout.inbox_size())?;
+        let _claims = (take_over(a, force)?, take_over(b, force)?);
+        for (inbox, side) in [(b, Side::B), (a, Side::A)] {
+            clear(inbox)?;
+            link::format_inbox(inbox, side, &self.layout)?;
+        }
+        Ok(())
+    }
+
+    /// Sets the width of the epochs and the first one, for a window that these options format.
+    pub fn epochs(mut self, bits: u8, start: u32) -> Self {
+        self.layout = self.layout.with_epochs(bits, start);
+        self
+    }
+
+    /// Refuses a layout that no file could hold, or that these very options could not attach to.
+    fn check(&self) -> Result<()> {
+        self.layout.check()?;
+        let memory = Memory::<0>::new();
+        Ok(self.config.check(&self.layout, &memory.window(), &memory.window())?)
+    }
+
+    fn check_fits<W: HostWindow>(&self, window: &W, needed: usize) -> Result<()> {
+        let Layout { slots, slot_size, .. } = self.layout;
+        self.layout.check()?;
+        if window.size() < needed {
+            let size = window.size();
+            let message = format!(
+                "{slots} slots of {slot_size} B need {needed} B, but the window has {size} B; \
+                 choose fewer or smaller slots"
+            );
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        Ok(())
+    }
+}
+
+/// Clears an inbox's header and state, magic first. An end that still uses it finds it wiped.
+fn clear<W: HostWindow>(inbox: &W) -> Result<()> {
+    let cleared = inbox.store(0, 0).and_then(|()| inbox.fence());
+    cleared.and_then(|()| inbox.fill(0, PREAMBLE, 0)).map_err(Into::into)
+}
+
+/// Takes both ends' claims, if the window may be formatted. Also says whether nobody uses it.
+fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool)> {
+    let backing = window.backing();
+    let name =
+        backing.as_ref().map_or("the window".into(), |file| file.path().display().to_string());
+    let mut idle = true;
+    match Header::read(window) {
+        Ok(header) => {
+            // An end that holds no lock is in use for all that anyone can tell.
+            let size = header.layout.inbox_size();
+            for inbox in [window.part(0, size), window.part(size, size)].into_iter().flatten() {
+                let terms = Status::read(&inbox).ok().and_then(|status| status.terms);
+                idle &= terms.is_none_or(|terms| terms.holds_lock());
+            }
+        }
+        Err(CoreError::Header(why))
+            if !force && backing.as_ref().is_some_and(|file| file.reveals_death()) =>
+        {
+            let message = format!("{name}: {why}; force the format to overwrite it");
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        Err(CoreError::Header(_)) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let mut claims = Vec::new();
+    if let Some(backing) = &backing {
+        for side in [Side::A, Side::B] {
+            let claim = backing.claim(side as u8)?;
+            idle &= claim.try_take()?;
+            claims.push(claim);
+        }
+    }
+    if !idle && !force {
+        let message = format!("{name} holds a link that is in use; force the format to end it");
+        return Err(Error::new(ErrorKind::Usage, message));
+    }
+    Ok((claims, idle))
+}
+
+/// Fails unless a whole file starts with a valid link. Nobody else is going to format it.
+pub(super) fn check_file(window: &Mapped) -> Result<()> {
+    Header::read_link(window).map(drop).map_err(|error| match (error, window.backing()) {
+        (CoreError::Header(why), Some(file)) => {
+            Error::new(ErrorKind::Io, format!("{}: {why}", file.path().display()))
+        }
+        (error, _) => error.into(),
+    })
+}

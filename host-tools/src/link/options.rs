@@ -1,0 +1,126 @@
+//! How to open a link.
+
+use super::{Attaching, Receiver, Sender};
+use crate::window::{HostWindow, Mapped};
+use crate::{Config, Layout, Protocol, Result, Side};
+use dataflag_core::protocol::Choice;
+use std::sync::{Arc, atomic::AtomicBool};
+use std::{path::Path, time::Duration};
+
+/// How to open a link.
+///
+/// The protocol and geometry shape a window that has to be created, and are insisted on in one
+/// that exists. Whatever is left out is adopted from the header, or else is the default: `auto`,
+/// with 64 slots of 8 KiB.
+///
+/// ```
+/// use dataflag::{Options, Protocol, Side};
+/// use std::time::Duration;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("link");
+/// let options = Options::new().protocol(Protocol::TFF).timeout(Duration::from_millis(1));
+/// let error = options.open(path, Side::A).unwrap_err();
+/// assert_eq!(error.to_string(), "timed out waiting for side b to attach");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) config: Config,
+    pub(super) layout: Layout,
+    pub(super) timeout: Option<Duration>,
+    pub(super) cancel: Option<Arc<AtomicBool>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    /// Options that adopt everything, and wait for as long as the peer lives.
+    pub fn new() -> Self {
+        let layout = Layout::new(Protocol::Auto, 64, 8 << 10);
+        Self { config: Config::new(), layout, timeout: None, cancel: None }
+    }
+
+    /// Sets the protocol.
+    pub fn protocol(mut self, protocol: Protocol) -> Self {
+        self.layout.protocol = protocol;
+        self.configure(|config| config.protocol(protocol))
+    }
+
+    /// Sets how many messages can be in flight each way.
+    pub fn slots(mut self, slots: usize) -> Self {
+        self.layout.slots = slots;
+        self.configure(|config| config.slots(slots.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// Sets the length of the longest message.
+    pub fn slot_size(mut self, bytes: usize) -> Self {
+        self.layout.slot_size = bytes;
+        self.configure(|config| config.slot_size(bytes.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// Bounds each wait for the peer.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Cancels any wait while `flag` is set, from another thread or a signal handler.
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancel: Some(flag), ..self }
+    }
+
+    /// Changes the core's configuration, to state guarantees for one.
+    pub fn configure(self, change: impl FnOnce(Config) -> Config) -> Self {
+        Self { config: change(self.config), ..self }
+    }
+
+    /// The layout of a window that these options create.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Attaches as `side` of the link in the file at `path`, which is created if it is missing.
+    ///
+    /// The two ends may start in either order. A file that is not a window is left alone.
+    pub fn open(&self, path: impl AsRef<Path>, side: Side) -> Result<(Sender, Receiver)> {
+        self.open_as(path, side)
+    }
+
+    /// Like [`Options::open`], with the protocol fixed at compile time.
+    pub fn open_as<P: Choice>(
+        &self,
+        path: impl AsRef<Path>,
+        side: Side,
+    ) -> Result<(Sender<Mapped, P>, Receiver<Mapped, P>)> {
+        let fixed = P::adopt(self.layout.protocol).err();
+        let options = fixed.map_or(self.clone(), |protocol| self.clone().protocol(protocol));
+        options.create(&path)?;
+        let window = Mapped::open(path)?;
+        super::format::check_file(&window)?;
+        self.attach(window, side)?.wait()
+    }
+
+    /// Claims `side` of the link in any `window`, and gets ready to attach.
+    pub fn attach<W: HostWindow, P: Choice>(
+        &self,
+        window: W,
+        side: Side,
+    ) -> Result<Attaching<W, P>> {
+        Attaching::new(self, window, None, side)
+    }
+
+    /// Like [`Options::attach`], where the peer's inbox lies in other memory.
+    pub fn attach_split<W: HostWindow, P: Choice>(
+        &self,
+        inbox: W,
+        peer_inbox: W,
+        side: Side,
+    ) -> Result<Attaching<W, P>> {
+        Attaching::new(self, inbox, Some(peer_inbox), side)
+    }
+}

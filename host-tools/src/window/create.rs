@@ -1,0 +1,103 @@
+//! Making a window file that appears whole or not at all.
+
+use super::{Mapped, Selection};
+use crate::{Error, Result};
+use std::{fs, fs::File, io, path::Path, path::PathBuf};
+
+impl Mapped {
+    /// Makes a file of `size` zero bytes with mode 0600, and lets `prepare` fill it in.
+    ///
+    /// It gets its name only after that, and only if the name is free. So of two processes that
+    /// race, one wins, and nobody sees half a window. Returns whether this call made the file.
+    pub fn create(
+        path: impl AsRef<Path>,
+        size: usize,
+        prepare: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<bool> {
+        let path = path.as_ref();
+        let cannot_create = || Error::io(format!("cannot create {}", path.display()));
+        if path.symlink_metadata().is_ok() {
+            return Ok(false);
+        }
+        let draft = Draft::beside(path).map_err(cannot_create())?;
+        allocate(&draft.file, size as u64).map_err(cannot_create())?;
+        prepare(&Self::map(&draft.file, path, &Selection::default())?)?;
+        match draft.name(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            named => named.map(|()| true).map_err(cannot_create()),
+        }
+    }
+
+    /// Gives an existing file the length `size`. Nobody may have more than that of it mapped.
+    pub(crate) fn resize(path: &Path, size: usize) -> Result<()> {
+        let resize = || {
+            let file = File::options().write(true).open(path)?;
+            let before = file.metadata()?.len();
+            // A full disk leaves the file as long as it was.
+            allocate(&file, size as u64).or_else(|error| file.set_len(before).and(Err(error)))
+        };
+        resize().map_err(Error::io(format!("cannot resize {}", path.display())))
+    }
+}
+
+/// Sets the length and claims the space, so that a full disk is an error now and no `SIGBUS` later.
+fn allocate(file: &File, size: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size) {
+        Err(rustix::io::Errno::OPNOTSUPP) => {}
+        allocated => return allocated.map_err(io::Error::from).and_then(|()| file.set_len(size)),
+    }
+    let mut file = file;
+    let end = io::Seek::seek(&mut file, io::SeekFrom::End(0))?;
+    io::copy(&mut io::Read::take(io::repeat(0), size.saturating_sub(end)), &mut file)?;
+    file.set_len(size)
+}
+
+/// A file that does not have its name yet.
+struct Draft {
+    file: File,
+    /// The name that it has meanwhile, where it cannot go without.
+    temporary: Option<PathBuf>,
+}
+
+impl Draft {
+    fn beside(path: &Path) -> io::Result<Self> {
+        let folder =
+            path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(".".as_ref());
+        // A nameless file leaves nothing behind if this process is killed.
+        #[cfg(target_os = "linux")]
+        if Path::new("/proc/self/fd").exists() {
+            use rustix::fs::{Mode, OFlags};
+            let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+            if let Ok(file) = rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR) {
+                return Ok(Self { file: file.into(), temporary: None });
+            }
+        }
+        let temporary = folder.join(format!(".dataflag-{:08x}", crate::link::entropy()));
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true);
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        Ok(Self { file: options.open(&temporary)?, temporary: Some(temporary) })
+    }
+
+    /// Links the file to `path`, unless that exists.
+    fn name(&self, path: &Path) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.temporary.is_none() {
+            use rustix::fs::{AtFlags, CWD, linkat};
+            let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file));
+            return Ok(linkat(CWD, own, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+        }
+        fs::hard_link(self.temporary.as_ref().ok_or(io::ErrorKind::NotFound)?, path)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(temporary) = &self.temporary {
+            // There is nothing more to do about a name that cannot be removed.
+            let _ = fs::remove_file(temporary);
+        }
+    }
+}

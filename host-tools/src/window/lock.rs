@@ -1,0 +1,183 @@
+//! File locks that give each end an exclusive claim, and reveal its death at once.
+
+#![allow(unsafe_code)]
+
+use crate::{Error, ErrorKind, Result};
+use std::fs::{File, Metadata};
+use std::path::{Path, PathBuf};
+
+/// The file behind a window, and where the window starts in it.
+#[derive(Clone, Debug)]
+pub struct Backing {
+    path: PathBuf,
+    identity: sys::Identity,
+    offset: u64,
+    regular: bool,
+}
+
+impl Backing {
+    pub(crate) fn new(path: &Path, metadata: &Metadata, offset: u64) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Self { path, identity: sys::identity(metadata), offset, regular: metadata.is_file() }
+    }
+
+    /// The backing of a window that starts `bytes` further on.
+    pub(crate) fn further(&self, bytes: u64) -> Self {
+        Self { offset: self.offset + bytes, ..self.clone() }
+    }
+
+    /// The file's path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether every process that shares the memory sees the same locks. Behind a device file the
+    /// peer may be on another machine, so there locks only keep this host's processes apart.
+    pub(crate) fn reveals_death(&self) -> bool {
+        self.regular
+    }
+
+    /// Fails if the path no longer leads to this file, so that no peer will ever find it.
+    pub(crate) fn check_still_there(&self) -> Result<()> {
+        if self.path.metadata().is_ok_and(|now| sys::identity(&now) == self.identity) {
+            return Ok(());
+        }
+        Err(self.replaced())
+    }
+
+    fn replaced(&self) -> Error {
+        Error::new(ErrorKind::Io, format!("{} was deleted or replaced", self.path.display()))
+    }
+
+    /// A handle on the claim of `end`, a side or a rank. It holds nothing yet.
+    pub fn claim(&self, end: u8) -> Result<Claim> {
+        let cannot_lock = || Error::io(format!("cannot lock {}", self.path.display()));
+        // Locks belong to an open file, so each handle opens its own. Looking needs no writing.
+        let file = File::options().read(true).write(true).open(&self.path);
+        let file = file.or_else(|_| File::open(&self.path)).map_err(cannot_lock())?;
+        if sys::identity(&file.metadata().map_err(cannot_lock())?) != self.identity {
+            return Err(self.replaced());
+        }
+        // Far beyond any file's end, with room for 256 ends of a window at every word.
+        let byte = 1 << 62 | (self.offset % (1 << 56)) << 6 | u64::from(end);
+        Ok(Claim { file, byte, path: self.path.clone() })
+    }
+}
+
+/// The lock of one end of a window. Dropping it, or dying, lets go of it.
+#[derive(Debug)]
+pub struct Claim {
+    file: File,
+    byte: u64,
+    path: PathBuf,
+}
+
+impl Claim {
+    /// Takes the lock if it is free, and says whether it was.
+    pub fn try_take(&self) -> Result<bool> {
+        sys::try_lock(&self.file, self.byte).map_err(|error| self.failed(error))
+    }
+
+    /// Whether another handle, in any process, holds the lock.
+    pub fn is_taken(&self) -> Result<bool> {
+        sys::is_locked(&self.file, self.byte).map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, error: std::io::Error) -> Error {
+        Error::io(format!("cannot lock {}", self.path.display()))(error)
+    }
+}
+
+#[cfg(unix)]
+mod sys {
+    use std::os::{fd::AsRawFd, unix::fs::MetadataExt};
+    use std::{fs::File, fs::Metadata, io};
+
+    pub(super) type Identity = (u64, u64);
+
+    pub(super) fn identity(metadata: &Metadata) -> Identity {
+        (metadata.dev(), metadata.ino())
+    }
+
+    /// Runs a command of the locks that belong to an open file, rather than to a process.
+    fn control(file: &File, command: libc::c_int, byte: u64) -> io::Result<libc::flock> {
+        // SAFETY: `flock` is plain integers, for which zero is valid.
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        lock.l_type = libc::F_WRLCK as _;
+        lock.l_whence = libc::SEEK_SET as _;
+        (lock.l_start, lock.l_len) = (byte as _, 1);
+        // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
+        match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock),
+        }
+    }
+
+    pub(super) fn try_lock(file: &File, byte: u64) -> io::Result<bool> {
+        match control(file, libc::F_OFD_SETLK, byte) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            locked => locked.map(|_| true),
+        }
+    }
+
+    pub(super) fn is_locked(file: &File, byte: u64) -> io::Result<bool> {
+        Ok(control(file, libc::F_OFD_GETLK, byte)?.l_type != libc::F_UNLCK as libc::c_short)
+    }
+}
+
+#[cfg(windows)]
+mod sys {
+    use std::os::windows::io::AsRawHandle;
+    use std::{fs::File, fs::Metadata, io, time::Duration};
+    use windows_sys::Win32::Foundation::ERROR_LOCK_VIOLATION;
+    use windows_sys::Win32::Storage::FileSystem::{
+        LOCKFILE_EXCLUSIVE_LOCK, LOCKFILE_FAIL_IMMEDIATELY, LockFileEx, UnlockFile,
+    };
+    use windows_sys::Win32::System::IO::OVERLAPPED;
+
+    pub(super) type Identity = Option<std::time::SystemTime>;
+
+    pub(super) fn identity(metadata: &Metadata) -> Identity {
+        metadata.created().ok()
+    }
+
+    fn lock(file: &File, byte: u64, flags: u32) -> io::Result<bool> {
+        let mut at = OVERLAPPED::default();
+        at.Anonymous.Anonymous.Offset = byte as u32;
+        at.Anonymous.Anonymous.OffsetHigh = (byte >> 32) as u32;
+        let flags = flags | LOCKFILE_FAIL_IMMEDIATELY;
+        // SAFETY: the handle is open and synchronous, so `at` is not used after the call.
+        if unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &raw mut at) } != 0 {
+            return Ok(true);
+        }
+        match io::Error::last_os_error() {
+            error if error.raw_os_error() == Some(ERROR_LOCK_VIOLATION as i32) => Ok(false),
+            error => Err(error),
+        }
+    }
+
+    /// Tries more than once, because [`is_locked`] holds the lock for a moment.
+    pub(super) fn try_lock(file: &File, byte: u64) -> io::Result<bool> {
+        for _ in 0..10 {
+            if lock(file, byte, LOCKFILE_EXCLUSIVE_LOCK)? {
+                return Ok(true);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(false)
+    }
+
+    pub(super) fn is_locked(file: &File, byte: u64) -> io::Result<bool> {
+        let free = lock(file, byte, 0)?;
+        // SAFETY: the handle is open.
+        if free
+            && unsafe { UnlockFile(file.as_raw_handle(), byte as u32, (byte >> 32) as u32, 1, 0) }
+                == 0
+        {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(!free)
+    }
+}

@@ -1,0 +1,119 @@
+//! A mapped file.
+
+#![allow(unsafe_code)]
+
+use super::{Backing, Guarantees, HostWindow, Ram, Selection, Window, forward_window};
+use crate::{Error, ErrorKind, Result};
+use memmap2::{MmapOptions, MmapRaw};
+use std::{convert::Infallible, fs::File, path::Path, sync::Arc};
+
+/// A window on a mapped file, which is coherent RAM between the processes that map it.
+///
+/// **If the file is truncated while it is mapped, an access kills the process with `SIGBUS`.** This
+/// library installs no handler. Keep windows where only their ends can write, as the mode 0600 of
+/// new ones does.
+///
+/// ```
+/// use dataflag::window::{Mapped, Window};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("memory");
+/// Mapped::create(&path, 4096, |window| Ok(window.store(0, 7)?))?;
+/// assert_eq!(Mapped::open(&path)?.load(0)?, 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Mapped {
+    ram: Ram<'static>,
+    map: Arc<Map>,
+}
+
+#[derive(Debug)]
+struct Map {
+    memory: MmapRaw,
+    backing: Backing,
+}
+
+impl Mapped {
+    /// Maps the whole of an existing file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_part(path, &Selection::default())
+    }
+
+    /// Maps part of an existing file.
+    pub fn open_part(path: impl AsRef<Path>, selection: &Selection) -> Result<Self> {
+        let path = path.as_ref();
+        let cannot_open = || Error::io(format!("cannot open {}", path.display()));
+        // Opening a pipe would wait for its other end.
+        if !path.metadata().map_err(cannot_open())?.is_file() {
+            let message = format!("{} is not a window: it is not a regular file", path.display());
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        let file = File::options().read(true).write(!selection.read_only).open(path);
+        Self::map(&file.map_err(cannot_open())?, path, selection)
+    }
+
+    /// Maps part of `file`, which is or will be found at `path`.
+    pub(super) fn map(file: &File, path: &Path, selection: &Selection) -> Result<Self> {
+        let cannot_map = || Error::io(format!("cannot map {}", path.display()));
+        let metadata = file.metadata().map_err(cannot_map())?;
+        let size = selection.size_within(metadata.len(), path.display())?;
+        let mut options = MmapOptions::new();
+        options.offset(selection.offset).len(size);
+        let memory = if selection.read_only {
+            // A private mapping follows the file until it is written, which then harms nothing.
+            // SAFETY: the mapping becomes a raw one at once, so nothing refers to its bytes.
+            unsafe { options.map_copy(file) }.map(MmapRaw::from)
+        } else {
+            options.map_raw(file)
+        };
+        let memory = memory.map_err(cannot_map())?;
+        // SAFETY: the mapping is writable, is reached through windows only, and lives in `map` for
+        // as long as any copy of `ram`, none of which leaves this module.
+        let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
+        let backing = Backing::new(path, &metadata, selection.offset);
+        Ok(Self { ram, map: Arc::new(Map { memory, backing }) })
+    }
+
+    /// The window's address, to register it with a device.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.ram.as_ptr()
+    }
+}
+
+macro_rules! through_ram {
+    ($self:ident, $($call:tt)+) => { $self.ram.$($call)+ };
+}
+
+impl Window for Mapped {
+    type Error = Infallible;
+
+    const MAX_ATOMIC: usize = Ram::MAX_ATOMIC;
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.ram.size()
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        self.ram.guarantees()
+    }
+
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { ram: self.ram.part(offset, size)?, map: self.map.clone() })
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, offset: usize) {
+        self.ram.prefetch(offset);
+    }
+
+    forward_window!(through_ram);
+}
+
+impl HostWindow for Mapped {
+    fn backing(&self) -> Option<Backing> {
+        let offset = self.as_ptr().addr() - self.map.memory.as_ptr().addr();
+        Some(self.map.backing.further(offset as u64))
+    }
+}

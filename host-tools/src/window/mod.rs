@@ -1,0 +1,52 @@
+//! The windows of a host, beside those of the core.
+
+mod create;
+mod device;
+mod lock;
+mod mapped;
+mod spec;
+
+pub use dataflag_core::window::*;
+pub use device::Device;
+pub use lock::{Backing, Claim};
+pub use mapped::Mapped;
+pub use spec::{Selection, Spec};
+
+/// A window that the host's links can use.
+///
+/// The provided method serves a window with no file behind it: nothing then keeps a second process
+/// from taking the same end, and a dead peer shows only as a timeout or a restart.
+pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> + Send {
+    /// The file whose locks stand for the ends that use this window.
+    fn backing(&self) -> Option<Backing> {
+        None
+    }
+}
+
+impl HostWindow for Ram<'_> {}
+impl HostWindow for Mmio<'_> {}
+
+/// Implements the accesses and barriers of [`Window`] through `$through!(self, method(arguments))`.
+macro_rules! forward_window {
+    ($through:ident) => {
+        $crate::window::forward_window! { $through:
+            load(offset: usize) -> u32;
+            store(offset: usize, word: u32) -> ();
+            read(offset: usize, buf: &mut [u8]) -> ();
+            write(offset: usize, data: &[u8]) -> ();
+            fill(offset: usize, len: usize, word: u32) -> ();
+            fence() -> ();
+            release() -> ();
+            acquire() -> ();
+            complete() -> ();
+            notify() -> ();
+        }
+    };
+    ($through:ident: $($method:ident($($name:ident: $type:ty),*) -> $result:ty;)+) => {$(
+        #[inline(always)]
+        fn $method(&self, $($name: $type),*) -> std::result::Result<$result, Self::Error> {
+            $through!(self, $method($($name),*))
+        }
+    )+};
+}
+pub(crate) use forward_window;
