@@ -1,8 +1,61 @@
 //! `dataflag logs`.
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {}
+use crate::output::{out, plain};
+use crate::{parse, usage, window::WindowArgs};
+use anyhow::Result;
+use dataflag::logs::{Entry, Image, Reader};
+use std::path::{Path, PathBuf};
+use std::{thread, time::Duration};
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<()> {
-    unimplemented!()
+/// The pause between two looks at a log that had nothing new.
+const PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The ELF file of the firmware that runs
+    #[arg(long, value_name = "ELF")]
+    elf: PathBuf,
+    /// Keep printing messages as they come, and free their room in the firmware's ring
+    #[arg(short, long)]
+    follow: bool,
+    /// The target's address of the window's first byte, where it cannot be found by looking
+    #[arg(long, value_name = "ADDRESS", value_parser = parse::size::<u64>)]
+    base: Option<u64>,
+    /// Print each message as one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    window: WindowArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    if args.window.peer_window.is_some() {
+        return Err(usage("a log lies in one window, so --peer-window does not apply"));
+    }
+    let image = Image::open(&args.elf)?;
+    let (window, _) = args.window.open(!args.follow)?;
+    let base = args.base.map(|base| base.saturating_add(args.window.offset.unwrap_or(0)));
+    let mut reader = Reader::new(window, &image, base)?;
+    if !args.follow {
+        return reader.peek()?.iter().try_for_each(|entry| print(entry, args.json));
+    }
+    loop {
+        let entries = reader.take()?;
+        entries.iter().try_for_each(|entry| print(entry, args.json))?;
+        if entries.is_empty() {
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
+fn print(entry: &Entry, json: bool) -> Result<()> {
+    if json {
+        return Ok(out!("{}", serde_json::to_string(entry)?)?);
+    }
+    let time = entry.timestamp.as_ref().map(|time| format!("{time} ")).unwrap_or_default();
+    let level = entry.level.unwrap_or_default().to_uppercase();
+    let file = entry.file.as_ref().and_then(|file| Path::new(file).file_name());
+    let place = file.zip(entry.line).map(|(file, line)| format!("  ({}:{line})", file.display()));
+    let line = format!("{time}{level:5} {}{}", entry.text, place.unwrap_or_default());
+    Ok(out!("{}", plain(&line))?)
 }
