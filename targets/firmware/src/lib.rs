@@ -6,20 +6,36 @@ pub mod board;
 pub mod tasks;
 
 use board::Shared;
-use dataflag_core::link::{self, Attach, Config, Halves, Layout, Receiver, Sender, Side};
-use dataflag_core::{Error, protocol::Choice, wait::Stop};
+use dataflag_core::link::{self, Attach, Config, Halves, Header, Layout, Receiver, Sender, Side};
+use dataflag_core::{Error, protocol::Choice, qualify, wait::Stop, window::Window};
 use defmt_rtt as _;
 
 /// How many polls in a row may find nothing before the core sleeps between them.
 const SPINS: u32 = 5_000;
 
-/// The wait policy of a server: it spins while its peer is busy, sleeps otherwise, and never gives up.
+/// The wait policy of a server: it spins while its peer is busy, and sleeps otherwise.
+///
+/// It gives up only after `dataflag qualify` has used the window, which ends the session.
 pub fn idle(round: u32) -> Result<(), Stop> {
-    if round >= SPINS {
-        // The tick bounds the delay of a doorbell that rang just before.
-        board::sleep_unless(|| false);
+    if round < SPINS {
+        return Ok(());
     }
+    if help_to_qualify() == Some(true) {
+        return Err(Stop::Cancelled);
+    }
+    // The tick bounds the delay of a doorbell that rang just before.
+    board::sleep_unless(|| false);
     Ok(())
+}
+
+/// Follows `dataflag qualify` until it is done, and says whether it was there.
+fn help_to_qualify() -> Option<bool> {
+    let window = *board::window().window();
+    let size = Header::read(&window).ok()?.layout.inbox_size();
+    let mut peer = qualify::Peer::new(window.part(size, size)?, window.part(0, size)?);
+    let asked = peer.step() == Ok(true);
+    while asked && peer.step() == Ok(true) {}
+    Some(asked)
 }
 
 /// Formats the window, and runs `session` as side `b` for each peer that attaches.
@@ -36,17 +52,18 @@ pub fn serve<P: Choice>(
         let (mut tx, mut rx) = attach();
         defmt::info!("attached: {=str}, messages up to {} B", rx.protocol().name(), rx.capacity());
         let mut end = session(&mut tx, &mut rx);
-        if end == Err(Error::Closed) {
+        let closed = end == Err(Error::Closed);
+        if closed {
             defmt::info!("the peer closed after {} messages", rx.consumed());
             end = tx.close();
             // Attaching now would look like a restart to a peer that is still reading.
             let mut round = 0;
             while end.is_ok() && rx.try_recv(&mut []) == Err(Error::Closed) {
-                let _ = idle(round);
+                end = idle(round).map_err(|_| Error::Cancelled);
                 round = round.saturating_add(1);
             }
         }
-        if let Err(error) = end {
+        if let (Err(error), false) = (end, closed) {
             defmt::warn!("session ended: {}", error);
         }
     }
@@ -54,11 +71,12 @@ pub fn serve<P: Choice>(
 
 /// Attaches under whatever header the window has now: a host may have formatted it anew.
 fn attach<P: Choice>() -> Halves<Shared, P> {
-    let mut attach = Attach::new(board::window(), Side::B, Config::new());
-    let mut reported = None;
+    let start = || Attach::new(board::window(), Side::B, Config::new());
+    let (mut attach, mut reported) = (start(), None);
     loop {
         match attach.connect(&mut idle) {
             Ok(halves) => return halves,
+            Err(Error::Cancelled) => attach = start(),
             Err(error) if reported.replace(error) != Some(error) => {
                 defmt::warn!("cannot attach yet: {}", error);
             }
