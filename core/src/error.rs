@@ -128,9 +128,11 @@ impl<E: fmt::Debug + fmt::Display> core::error::Error for Error<E> {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+// Numbered as in the control block, which makes `to_word` next to no code.
+#[repr(u8)]
 pub enum Fault {
     /// The peer's process ended.
-    PeerGone,
+    PeerGone = 1,
     /// The peer restarted.
     Restarted,
     /// The peer aborted, with this code.
@@ -150,15 +152,19 @@ pub enum Fault {
 impl Fault {
     /// The fault as a word of the control block.
     pub(crate) const fn to_word(self) -> u32 {
-        match self {
+        let kind = match self {
             Self::PeerGone => 1,
             Self::Restarted => 2,
-            Self::PeerAborted(code) => 3 | (code as u32) << 8,
-            Self::Aborted(code) => 4 | (code as u32) << 8,
+            Self::PeerAborted(_) => 3,
+            Self::Aborted(_) => 4,
             Self::LinkDown => 5,
             Self::Wiped => 6,
             Self::Corrupt => 7,
             Self::Abandoned => 8,
+        };
+        match self {
+            Self::PeerAborted(code) | Self::Aborted(code) => kind | (code as u32) << 8,
+            _ => kind,
         }
     }
 

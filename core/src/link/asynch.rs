@@ -109,3 +109,63 @@ impl<W: Window, P: Choice> Receiver<W, P> {
         waited.or_else(|stop| self.read(buf, &mut |_| Err(stop)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::{self, Config, Layout, Side};
+    use crate::window::{Doorbell, Memory};
+    use crate::{Awaited, protocol::Protocol};
+    use core::task::{Context, Poll, Waker};
+    use core::{cell::Cell, future::poll_fn, pin::Pin, pin::pin};
+
+    /// Waits until `rung` is set, and for nothing else.
+    fn bell(rung: &Cell<bool>) -> impl AsyncWait {
+        async |_| poll_fn(|_| if rung.take() { Poll::Ready(Ok(())) } else { Poll::Pending }).await
+    }
+
+    #[test]
+    fn the_doorbell_alone_drives_both_ends_from_attach_to_close() {
+        for &protocol in Protocol::ALL {
+            let (memory, rung) = (Memory::<8192>::new(), [Cell::new(false), Cell::new(false)]);
+            link::format(&memory.window(), &Layout::new(protocol, 2, 100)).unwrap();
+            let attach = |side: Side| {
+                let peer = &rung[side.other() as usize];
+                let window = Doorbell::new(memory.window(), || peer.set(true));
+                (Attach::<_>::new(window, side, Config::new()), bell(&rung[side as usize]))
+            };
+            let mut a = pin!(async {
+                let (mut attach, mut wait) = attach(Side::A);
+                let (mut tx, mut rx) = attach.connect_async(&mut wait).await.unwrap();
+                for len in 0..=100 {
+                    tx.send_async(&[len as u8; 100][..len], &mut wait).await.unwrap();
+                }
+                tx.flush_async(&mut wait).await.unwrap();
+                tx.close().unwrap();
+                rx.recv_async(&mut [], &mut async |_| Err(Stop::Timeout)).await
+            });
+            let mut b = pin!(async {
+                let ((mut attach, mut wait), mut buf) = (attach(Side::B), [0; 100]);
+                let (_, mut rx) = attach.connect_async(&mut wait).await.unwrap();
+                for len in 0..=100 {
+                    assert_eq!(rx.recv_async(&mut buf, &mut wait).await, Ok(len));
+                    assert_eq!(buf[..len], [len as u8; 100][..len]);
+                }
+                rx.read_async(&mut buf, &mut wait).await
+            });
+
+            let (mut context, mut ends) = (Context::from_waker(Waker::noop()), [None, None]);
+            for _ in 0..1000 {
+                let tasks: [Pin<&mut dyn Future<Output = _>>; 2] = [a.as_mut(), b.as_mut()];
+                for (task, end) in tasks.into_iter().zip(&mut ends).filter(|it| it.1.is_none()) {
+                    if let Poll::Ready(result) = task.poll(&mut context) {
+                        *end = Some(result);
+                    }
+                }
+            }
+            let Some(Err(Error::Timeout(stall))) = ends[0] else { panic!("{protocol}: {ends:?}") };
+            assert!(matches!(stall.awaited, Awaited::Message { message: 0, .. }));
+            assert_eq!(ends[1], Some(Err(Error::Closed)));
+        }
+    }
+}

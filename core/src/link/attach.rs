@@ -21,9 +21,6 @@ use core::marker::PhantomData;
 /// Both halves of an end.
 pub type Halves<W, P = Protocol> = (Sender<W, P>, Receiver<W, P>);
 
-/// An end's own header, its inbox and its outbox.
-type Located<W> = (Header, W, W);
-
 /// An end that is attaching.
 ///
 /// After [`Error::Broken`], stop using both halves of the former session and attach again.
@@ -69,6 +66,12 @@ enum Stage {
 }
 
 impl<W: Window, P: Choice> Attach<W, P> {
+    /// The only header that will do, if the type fixes the layout.
+    const EXPECTED: Option<Header> = match P::KNOWN {
+        Some(layout) => Some(Header::new(Side::A, layout)),
+        None => None,
+    };
+
     /// Starts to attach as `side` of the link that `window` holds. Nothing is accessed yet.
     pub fn new(window: W, side: Side, config: Config) -> Self {
         Self { joined: true, ..Self::split(window.clone(), window, side, config) }
@@ -94,11 +97,41 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// Nothing is written until a valid header is found. After it has returned the halves, it
     /// does nothing more.
     pub fn try_connect(&mut self) -> Result<Option<Halves<W, P>>, Error<W::Error>> {
+        let mut halves = None;
+        self.try_connect_into(&mut halves)?;
+        Ok(halves)
+    }
+
+    /// Like [`Attach::try_connect`], but puts the halves in place: in a `static`, say.
+    ///
+    /// That spares small firmware a copy of them, and the code for the details of errors that it
+    /// does not read. Until the handshake is done, `halves` stays as it is.
+    #[inline]
+    pub fn try_connect_into(
+        &mut self,
+        halves: &mut Option<Halves<W, P>>,
+    ) -> Result<(), Error<W::Error>> {
         if self.progress.stage == Stage::Done {
-            return Ok(None);
+            return Ok(());
         }
-        self.check_own_nonce()?;
-        let Some((header, inbox, outbox)) = self.locate()? else { return Ok(None) };
+        if let Some(fault) = self.check_own_nonce()? {
+            return Err(broken(fault));
+        }
+        // In one window, side a's header says where side b's inbox starts.
+        let side = if self.joined { Side::A } else { self.side };
+        let header = match Self::EXPECTED.map(|expected| Header { side, ..expected }) {
+            Some(header) => match header.heads(&self.inbox)? {
+                Ok(true) => header,
+                Ok(false) => return Err(header.refusal(&self.inbox)?),
+                Err(unformatted) => return self.await_format(unformatted),
+            },
+            None => match self.find_header(side)? {
+                Ok(header) => header,
+                Err(unformatted) => return self.await_format(unformatted),
+            },
+        };
+        let inbox = self.part(&self.inbox, self.side, header.inbox_size)?;
+        let outbox = self.part(&self.outbox, self.side.other(), header.inbox_size)?;
 
         // Refuse what this end can tell is wrong before the peer hears of it.
         let own = self.config.terms(&inbox, &outbox);
@@ -114,19 +147,20 @@ impl<W: Window, P: Choice> Attach<W, P> {
 
         let (peer, agreed) = self.greet(&header, &inbox, &outbox, own)?;
         if !agreed {
-            return Ok(None);
+            return Ok(());
         }
         let (sending, receiving) = (ring.under(own.towards(peer)), ring.under(peer.towards(own)));
         self.config.check_sound(ring.choice, sending.guarantees())?;
         self.config.check_sound(ring.choice, receiving.guarantees())?;
         if !self.prepare(&inbox, &outbox, &sending, &receiving)? {
-            return Ok(None);
+            return Ok(());
         }
         let session = self.progress.session;
         trace!("side {} attached in session {=u32:#x}", self.side, session);
         let sender = End::new(inbox.clone(), outbox.clone(), sending, session, self.side);
         let receiver = End::new(inbox, outbox, receiving, session, self.side);
-        Ok(Some((Sender::new(sender), Receiver::new(receiver))))
+        *halves = Some((Sender::new(sender), Receiver::new(receiver)));
+        Ok(())
     }
 
     /// Attaches, passing the time as `wait` says. After a timeout it can be called again.
@@ -156,52 +190,54 @@ impl<W: Window, P: Choice> Attach<W, P> {
         self.peer
     }
 
-    /// Fails if the inbox was cleared since this end greeted.
-    fn check_own_nonce(&mut self) -> Result<(), Error<W::Error>> {
+    /// The fault, if the inbox was cleared since this end greeted.
+    fn check_own_nonce(&mut self) -> Result<Option<Fault>, W::Error> {
         let Progress { nonce, inbox_at, .. } = self.progress;
         if nonce == 0 {
-            return Ok(());
+            return Ok(None);
         }
         let seen = self.inbox.load(inbox_at + map::NONCE)?;
         if seen == nonce {
-            return Ok(());
+            return Ok(None);
         }
         self.progress.nonce = 0;
-        Err(broken(if seen == word::ONES { Fault::LinkDown } else { Fault::Wiped }))
+        Ok(Some(if seen == word::ONES { Fault::LinkDown } else { Fault::Wiped }))
     }
 
-    /// Finds the two inboxes, once the header is valid.
-    fn locate(&mut self) -> Result<Option<Located<W>>, Error<W::Error>> {
-        let (mut inbox, mut outbox) = (self.inbox.clone(), self.outbox.clone());
-        // In one window, side a's header says where side b's inbox starts.
-        let mut side = if self.joined { Side::A } else { self.side };
+    #[inline(always)]
+    fn await_format<E>(&mut self, unformatted: HeaderError) -> Result<(), E> {
+        self.awaited = Awaited::Header(unformatted);
+        Ok(())
+    }
+
+    /// This end's header, unless it is still to be formatted. The window starts with `side`'s.
+    fn find_header(&self, mut side: Side) -> Result<Result<Header, HeaderError>, Error<W::Error>> {
+        let mut inbox = self.inbox.clone();
         loop {
-            let header = match Header::decode(&inbox)? {
-                Ok(header) if header.side == side => header,
-                Ok(header) => return Err(Error::Header(HeaderError::Side(header.side))),
+            match Header::decode(&inbox)? {
+                Ok(header) if header.side != side => {
+                    return Err(Error::Header(HeaderError::Side(header.side)));
+                }
+                Ok(header) if side == self.side => return Ok(Ok(header)),
+                Ok(first) => {
+                    (side, inbox) = (self.side, self.part(&inbox, self.side, first.inbox_size)?)
+                }
                 Err(
                     unformatted @ (HeaderError::Zeros
                     | HeaderError::Ones
                     | HeaderError::Magic(_)
                     | HeaderError::Damaged),
-                ) => {
-                    self.awaited = Awaited::Header(unformatted);
-                    return Ok(None);
-                }
+                ) => return Ok(Err(unformatted)),
                 Err(unusable) => return Err(Error::Header(unusable)),
-            };
-            let size = header.inbox_size;
-            let part = |window: &W, owner: Side| {
-                let at = if self.joined && owner == Side::B { size } else { 0 };
-                window.part(at, size).ok_or(short(at.saturating_add(size), window))
-            };
-            inbox = part(&self.inbox, self.side)?;
-            outbox = part(&outbox, self.side.other())?;
-            if side == self.side {
-                return Ok(Some((header, inbox, outbox)));
             }
-            (side, outbox) = (self.side, self.outbox.clone());
         }
+    }
+
+    /// The inbox of `owner` in `window`.
+    #[inline(always)]
+    fn part(&self, window: &W, owner: Side, size: usize) -> Result<W, Error<W::Error>> {
+        let at = if self.joined && owner == Side::B { size } else { 0 };
+        window.part(at, size).ok_or(short(at.saturating_add(size), window))
     }
 
     /// Keeps this end's greeting in step with the peer's. Returns its terms, and whether it agrees.
@@ -246,7 +282,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
             let ready = if progress.stage == Stage::Ready { session } else { 0 };
             outbox.fence()?;
             outbox.store(map::READY, ready)?;
-            outbox.fill(map::CLOSE, 8, 0)?;
+            outbox.store(map::CLOSE, 0)?;
+            outbox.store(map::ABORT, 0)?;
             outbox.store(map::TERMS, own.0)?;
             outbox.store(map::HELLO, progress.nonce)?;
             outbox.fence()?;
@@ -289,9 +326,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
             }
             inbox.acquire()?;
             inbox.store(map::CREDIT, 0)?;
-            for half in [map::SENDER, map::RECEIVER] {
-                inbox.fill(half + map::COUNT, map::FAULT - map::COUNT, 0)?;
-            }
+            inbox.fill(map::SENDER + map::COUNT, map::FAULT - map::COUNT, 0)?;
+            inbox.fill(map::RECEIVER + map::COUNT, map::FAULT - map::COUNT, 0)?;
             receiving.scrub(inbox)?;
             outbox.store(map::READY, session)?;
             outbox.notify()?;
@@ -354,6 +390,7 @@ impl Config {
         self.check_sound(choice, own.towards(own))
     }
 
+    #[inline(always)]
     fn check_sound<E>(&self, choice: impl Choice, guarantees: Guarantees) -> Result<(), Error<E>> {
         match choice.protocol().check(guarantees) {
             Err(unsound) if !self.force => Err(Error::Unsound(unsound)),

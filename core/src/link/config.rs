@@ -1,6 +1,6 @@
 //! What an end brings to a link: the settings that it insists on, and its terms.
 
-use crate::window::{Guarantees, Window};
+use crate::window::{Access, Guarantees, Window};
 use crate::{Error, Setting, protocol::Protocol, ring::Layout};
 
 /// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
@@ -110,7 +110,9 @@ impl Config {
     /// The terms of an end with these windows.
     #[inline(always)]
     pub(super) fn terms<W: Window>(&self, inbox: &W, outbox: &W) -> Terms {
-        let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(W::MAX_ATOMIC);
+        // A window of a kind that is chosen at run time shows by its access that it stores words.
+        let widest = if outbox.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC };
+        let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(widest);
         let inbound = self.inbound.unwrap_or(inbox.guarantees());
         Terms(
             Terms::MARK | u32::from(self.flags) << 16 | inbound.to_bits() << 8 | outbound.to_bits(),
@@ -134,11 +136,13 @@ impl Terms {
     }
 
     /// What it promises about its own writes.
+    #[inline(always)]
     pub const fn outbound(self) -> Guarantees {
         Guarantees::from_bits(self.0)
     }
 
     /// What it promises about its view of its peer's writes.
+    #[inline(always)]
     pub const fn inbound(self) -> Guarantees {
         Guarantees::from_bits(self.0 >> 8)
     }
@@ -154,6 +158,7 @@ impl Terms {
     }
 
     /// The guarantees of the direction from this end to `receiver`: the weaker of the two.
+    #[inline(always)]
     pub fn towards(self, receiver: Self) -> Guarantees {
         self.outbound().weaker(receiver.inbound())
     }

@@ -68,23 +68,13 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     }
 
     /// Ends the session for this half, and leaves a record for a debugger.
-    #[cold]
+    #[inline(always)]
     pub(super) fn latch(&mut self, fault: Fault) -> Error<W::Error> {
         trace!("side {} ends session {=u32:#x}: {}", self.side, self.session, fault);
         self.fault = Some(fault);
-        // Memory that was wiped or went away is no longer this end's to write.
-        if !matches!(fault, Fault::Wiped | Fault::LinkDown) {
-            // The fault is the news; failing to record it is not.
-            let _ = self.record(fault);
-        }
+        // The fault is the news; failing to record it is not.
+        let _ = record(&self.inbox, HALF == map::RECEIVER, self.session, self.count as u32, fault);
         Error::Broken { fault, consumed: self.consumed() }
-    }
-
-    fn record(&self, fault: Fault) -> Result<(), W::Error> {
-        self.inbox.store(HALF + map::FAULT, fault.to_word())?;
-        self.inbox.store(HALF + map::FAULT_COUNT, self.count as u32)?;
-        self.inbox.store(HALF + map::FAULT_SESSION, self.session)?;
-        self.inbox.complete()
     }
 
     /// Ends the session for both halves of both ends.
@@ -116,38 +106,22 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     /// What happened to the inbox, if it no longer shows this session.
     #[inline(always)]
     pub(super) fn unsealed(&self) -> Result<Option<Fault>, W::Error> {
-        Ok(match self.inbox.load(HALF + map::SEAL)? {
-            seal if seal == self.session => None,
-            word::ONES => Some(Fault::LinkDown),
-            _ => Some(Fault::Wiped),
-        })
+        unsealed(&self.inbox, HALF, self.session)
     }
 
     /// Shows that this half is alive.
     pub(super) fn beat(&self) -> Result<(), W::Error> {
-        let beats = self.inbox.load(HALF + map::HEARTBEAT)?;
-        self.inbox.store(HALF + map::HEARTBEAT, beats.wrapping_add(1))
+        beat(&self.inbox, HALF)
     }
 
     /// After a poll that found nothing: looks for a reason, and shows that this half waits.
-    #[inline(never)]
+    #[inline(always)]
     fn diagnose(&self) -> Result<Option<Fault>, Error<W::Error>> {
-        let code = |at| self.inbox.load(at).map(|word| map::unstamp::<u8>(self.session, word));
-        let (closed, stopped, aborted) =
-            (self.inbox.load(map::CLOSE)?, code(HALF + map::STOP)?, code(map::ABORT)?);
-        let restarted = self.inbox.load(map::AGREED)? != self.session;
-        // The seal is read last, so that a wipe or a dead link is not taken for a restart.
-        self.inbox.acquire()?;
-        if let Some(fault) = self.unsealed()? {
-            return Ok(Some(fault));
+        match diagnose(&self.inbox, HALF == map::RECEIVER, self.session, self.count as u32)? {
+            Finding::Nothing => Ok(None),
+            Finding::Closed => Err(Error::Closed),
+            Finding::Fault(fault) => Ok(Some(fault)),
         }
-        if HALF == map::RECEIVER && closed == map::stamp(self.session, self.count as u16) {
-            return Err(Error::Closed);
-        }
-        self.beat()?;
-        self.inbox.store(HALF + map::WAITING, (self.count as u32).wrapping_add(1))?;
-        let restarted = restarted.then_some(Fault::Restarted);
-        Ok(stopped.map(Fault::Aborted).or(aborted.map(Fault::PeerAborted)).or(restarted))
     }
 
     /// Repeats `attempt` until it succeeds, the session ends, or `wait` stops it.
@@ -183,11 +157,85 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     }
 
     /// The error for `fault`, unless a peer that is gone closed or aborted just before it went.
-    #[cold]
+    #[inline(always)]
     fn last_word(&mut self, fault: Fault) -> Error<W::Error> {
         match self.diagnose() {
             Ok(found) => self.latch(found.unwrap_or(fault)),
             Err(error) => error,
         }
     }
+}
+
+// What follows is off the hot path. It takes the half as an argument, so firmware has one copy.
+
+/// Why a poll found nothing.
+enum Finding {
+    Nothing,
+    Closed,
+    Fault(Fault),
+}
+
+#[inline(always)]
+fn unsealed<W: Window>(inbox: &W, half: usize, session: u32) -> Result<Option<Fault>, W::Error> {
+    Ok(match inbox.load(half + map::SEAL)? {
+        seal if seal == session => None,
+        word::ONES => Some(Fault::LinkDown),
+        _ => Some(Fault::Wiped),
+    })
+}
+
+fn beat<W: Window>(inbox: &W, half: usize) -> Result<(), W::Error> {
+    let beats = inbox.load(half + map::HEARTBEAT)?;
+    inbox.store(half + map::HEARTBEAT, beats.wrapping_add(1))
+}
+
+#[inline(never)]
+fn diagnose<W: Window>(
+    inbox: &W,
+    receiver: bool,
+    session: u32,
+    count: u32,
+) -> Result<Finding, W::Error> {
+    let half = if receiver { map::RECEIVER } else { map::SENDER };
+    let (closed, stopped) = (inbox.load(map::CLOSE)?, inbox.load(half + map::STOP)?);
+    let (aborted, agreed) = (inbox.load(map::ABORT)?, inbox.load(map::AGREED)?);
+    // The seal is read last, so that a wipe or a dead link is not taken for a restart.
+    inbox.acquire()?;
+    if let Some(fault) = unsealed(inbox, half, session)? {
+        return Ok(Finding::Fault(fault));
+    }
+    if receiver && closed == map::stamp(session, count as u16) {
+        return Ok(Finding::Closed);
+    }
+    beat(inbox, half)?;
+    inbox.store(half + map::WAITING, count.wrapping_add(1))?;
+    Ok(if let Some(code) = map::unstamp(session, stopped) {
+        Finding::Fault(Fault::Aborted(code))
+    } else if let Some(code) = map::unstamp(session, aborted) {
+        Finding::Fault(Fault::PeerAborted(code))
+    } else if agreed != session {
+        Finding::Fault(Fault::Restarted)
+    } else {
+        Finding::Nothing
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn record<W: Window>(
+    inbox: &W,
+    receiver: bool,
+    session: u32,
+    count: u32,
+    fault: Fault,
+) -> Result<(), W::Error> {
+    // Memory that was wiped or went away is no longer this end's to write.
+    if matches!(fault, Fault::Wiped | Fault::LinkDown) {
+        return Ok(());
+    }
+    let half = if receiver { map::RECEIVER } else { map::SENDER };
+    inbox.store(half + map::FAULT, fault.to_word())?;
+    inbox.store(half + map::FAULT_COUNT, count)?;
+    inbox.store(half + map::FAULT_SESSION, session)?;
+    inbox.complete()
 }

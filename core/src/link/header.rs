@@ -8,6 +8,8 @@ const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
 const VERSION: u32 = 1;
 const LINK: u32 = 1;
 const WORDS: usize = map::HEADER_SIZE / 4;
+/// The offset of the check word.
+const CHECK: usize = map::HEADER_SIZE - 4;
 
 impl Layout {
     /// The bytes of one inbox of a link: its ring, and 512 B before that.
@@ -68,25 +70,78 @@ impl Header {
         Ok(Self::parse(&bytes))
     }
 
+    /// Whether `window` starts with this header or another, for an end whose type fixes it.
+    ///
+    /// Such an end uses none of the fields, so it compares only the check word, which hashes them.
+    #[inline(always)]
+    pub(super) fn heads<W: Window>(
+        &self,
+        window: &W,
+    ) -> Result<Result<bool, HeaderError>, W::Error> {
+        if let Err(unformatted) = check_magic(window.load(0)?) {
+            return Ok(Err(unformatted));
+        }
+        window.acquire()?;
+        Ok(Ok(window.load(CHECK)? == word::fold(self.digest, identity(self.side))))
+    }
+
+    /// Says how the header of `window` differs from this one.
+    #[inline(always)]
+    pub(super) fn refusal<W: Window>(&self, window: &W) -> Result<Error<W::Error>, W::Error> {
+        let layout = [
+            window.load(12)?,
+            window.load(16)?,
+            window.load(20)?,
+            window.load(24)?,
+            window.load(28)?,
+        ];
+        Ok(match Self::fields(window.load(4)?, window.load(8)?, layout) {
+            Ok((side, _)) if side != self.side => Error::Header(HeaderError::Side(side)),
+            Ok((_, layout)) => {
+                self.layout.insist(&layout).err().unwrap_or(Error::Header(HeaderError::Damaged))
+            }
+            Err(unusable) => Error::Header(unusable),
+        })
+    }
+
+    /// The header of `side`'s inbox for a valid `layout`.
+    pub(super) const fn new(side: Side, layout: Layout) -> Self {
+        let inbox_size = layout.inbox_size();
+        let (fields, mut digest, mut index) = (fields(&layout, inbox_size), MAGIC, 0);
+        while index < WORDS - 3 {
+            digest = word::fold(digest, if index < fields.len() { fields[index] } else { 0 });
+            index += 1;
+        }
+        Self { side, layout, digest, inbox_size }
+    }
+
     fn parse(bytes: &[u8; map::HEADER_SIZE]) -> Result<Self, HeaderError> {
         let word = |index: usize| word::at(bytes, index * 4);
-        match word(0) {
-            MAGIC => {}
-            0 => return Err(HeaderError::Zeros),
-            word::ONES => return Err(HeaderError::Ones),
-            other => return Err(HeaderError::Magic(other)),
-        }
+        check_magic(word(0))?;
         let digest = (2..WORDS - 1).fold(MAGIC, |hash, index| word::fold(hash, word(index)));
         if word(WORDS - 1) != word::fold(digest, word(1)) {
             return Err(HeaderError::Damaged);
         }
-        let [low, high, kind, side] = word(1).to_le_bytes();
+        let layout = [word(3), word(4), word(5), word(6), word(7)];
+        let (side, layout) = Self::fields(word(1), word(2), layout)?;
+        Ok(Self { side, layout, digest, inbox_size: word(8) as usize })
+    }
+
+    /// Reads words 1 to 7.
+    #[inline(always)]
+    fn fields(
+        identity: u32,
+        features: u32,
+        layout: [u32; 5],
+    ) -> Result<(Side, Layout), HeaderError> {
+        let [protocol, slots, slot_size, line_and_bits, start_epoch] = layout;
+        let [low, high, kind, side] = identity.to_le_bytes();
         let version = u16::from_le_bytes([low, high]);
         if u32::from(version) != VERSION {
             return Err(HeaderError::Version(version));
         }
-        if word(2) != 0 {
-            return Err(HeaderError::Features(word(2)));
+        if features != 0 {
+            return Err(HeaderError::Features(features));
         }
         if u32::from(kind) != LINK {
             return Err(HeaderError::Kind(kind));
@@ -97,14 +152,14 @@ impl Header {
             _ => return Err(HeaderError::Damaged),
         };
         let layout = Layout {
-            protocol: Protocol::from_word(word(3)).ok_or(HeaderError::Damaged)?,
-            slots: word(4) as usize,
-            slot_size: word(5) as usize,
-            line: usize::from(word(6) as u16),
-            epoch_bits: (word(6) >> 16) as u8,
-            start_epoch: word(7),
+            protocol: Protocol::from_word(protocol).ok_or(HeaderError::Damaged)?,
+            slots: slots as usize,
+            slot_size: slot_size as usize,
+            line: usize::from(line_and_bits as u16),
+            epoch_bits: (line_and_bits >> 16) as u8,
+            start_epoch,
         };
-        Ok(Self { side, layout, digest, inbox_size: word(8) as usize })
+        Ok((side, layout))
     }
 }
 
@@ -141,17 +196,37 @@ pub(super) fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
     Error::Header(HeaderError::Short { needed, size: window.size() })
 }
 
-fn write<W: Window>(window: &W, side: Side, layout: &Layout, size: usize) -> Result<(), W::Error> {
-    let identity = VERSION | LINK << 16 | (side as u32) << 24;
-    let fields = [
+#[inline(always)]
+fn check_magic(word: u32) -> Result<(), HeaderError> {
+    match word {
+        MAGIC => Ok(()),
+        0 => Err(HeaderError::Zeros),
+        word::ONES => Err(HeaderError::Ones),
+        other => Err(HeaderError::Magic(other)),
+    }
+}
+
+/// Word 1.
+const fn identity(side: Side) -> u32 {
+    VERSION | LINK << 16 | (side as u32) << 24
+}
+
+/// Words 2 to 8. The rest are zero, up to the check word.
+#[inline(always)]
+const fn fields(layout: &Layout, size: usize) -> [u32; 7] {
+    [
         0,
         layout.protocol.to_word(),
         layout.slots as u32,
         layout.slot_size as u32,
-        layout.line as u32 | u32::from(layout.epoch_bits) << 16,
+        layout.line as u32 | (layout.epoch_bits as u32) << 16,
         layout.start_epoch,
         size as u32,
-    ];
+    ]
+}
+
+fn write<W: Window>(window: &W, side: Side, layout: &Layout, size: usize) -> Result<(), W::Error> {
+    let (identity, fields) = (identity(side), fields(layout, size));
     window.store(0, 0)?;
     window.fence()?;
     window.store(4, identity)?;
@@ -161,8 +236,75 @@ fn write<W: Window>(window: &W, side: Side, layout: &Layout, size: usize) -> Res
         digest = word::fold(digest, word);
         window.store(index * 4, word)?;
     }
-    window.store((WORDS - 1) * 4, word::fold(digest, identity))?;
+    window.store(CHECK, word::fold(digest, identity))?;
     window.fence()?;
     window.store(0, MAGIC)?;
     window.notify()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::{Attach, Config, Halves};
+    use crate::protocol::{Fixed, Line};
+    use crate::window::{Memory, Ram};
+    use crate::{Awaited, Setting, ring};
+
+    type Link = Fixed<Line, 3, 100, 32>;
+
+    fn attach(window: Ram<'_>, side: Side) -> Attach<Ram<'_>, Link> {
+        Attach::new(window, side, Config::new())
+    }
+
+    #[test]
+    fn a_fixed_end_talks_to_one_that_adopts_the_header() {
+        for side in [Side::A, Side::B] {
+            let memory = Memory::<{ Link::LAYOUT.window_size() }>::new();
+            let mut fixed = attach(memory.window(), side);
+            assert!(fixed.try_connect().unwrap().is_none());
+            assert_eq!(fixed.stall().awaited, Awaited::Header(HeaderError::Zeros));
+
+            format(&memory.window(), &Link::LAYOUT).unwrap();
+            let mut peer = Attach::new(memory.window(), side.other(), Config::new());
+            let (mut ours, mut theirs) = (None, None::<Halves<_>>);
+            for _ in 0..5 {
+                fixed.try_connect_into(&mut ours).unwrap();
+                peer.try_connect_into(&mut theirs).unwrap();
+            }
+            let (mut ours, mut theirs, mut buf) = (ours.unwrap(), theirs.unwrap(), [0; 100]);
+            for len in 0..=100 {
+                assert!(theirs.0.try_send(&[len as u8; 100][..len]).unwrap());
+                assert_eq!(ours.1.try_recv(&mut buf), Ok(Some(len)));
+                assert!(ours.0.try_send(&buf[..len]).unwrap());
+                buf.fill(0);
+                assert_eq!(theirs.1.try_recv(&mut buf), Ok(Some(len)));
+                assert_eq!(buf[..len], [len as u8; 100][..len]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_fixed_end_names_what_differs_and_writes_nothing() {
+        let mismatch = |setting, ours, header| Error::Mismatch { setting, ours, header };
+        let layout = Link::LAYOUT;
+        for (other, refusal) in [
+            (Layout { slots: 2, ..layout }, mismatch(Setting::Slots, 3, 2)),
+            (Layout { slot_size: 99, ..layout }, mismatch(Setting::SlotSize, 100, 99)),
+            (layout.with_line(64), mismatch(Setting::Line, 32, 64)),
+            (layout.with_epochs(8, 1), mismatch(Setting::EpochBits, 32, 8)),
+            (layout.with_epochs(32, 9), mismatch(Setting::StartEpoch, 1, 9)),
+            (
+                Layout { protocol: Protocol::LL, ..layout },
+                Error::ProtocolMismatch { ours: Protocol::LINE, header: Protocol::LL },
+            ),
+        ] {
+            let memory = Memory::<4096>::new();
+            let window = memory.window();
+            format(&window, &other).unwrap();
+            assert_eq!(attach(window, Side::B).try_connect().err(), Some(refusal));
+            assert_eq!(window.load(map::HELLO), Ok(0));
+            let writer = ring::Writer::<_, Link>::new(window, &other, window.guarantees());
+            assert_eq!(writer.err(), Some(refusal));
+        }
+    }
 }

@@ -128,7 +128,7 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// Waits until no more than `most` messages lack their credit.
-    #[inline(never)]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
     fn until_pending(&mut self, most: u32, wait: &mut impl Wait) -> Waited<(), W> {
         self.end.wait_for(wait, |end| {
             Self::take_credit(end)?;

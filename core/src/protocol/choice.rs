@@ -1,10 +1,15 @@
 //! The protocol as a type parameter.
 
 use super::Protocol;
-use crate::block::Shape;
+use crate::{block::Shape, ring::Layout};
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// The protocol, if it is known at compile time.
+        const PROTOCOL: Option<super::Protocol> = None;
+        /// The whole layout, if that is.
+        const KNOWN: Option<super::Layout> = None;
+    }
 }
 
 /// A protocol that is fixed at compile time, or [`Protocol`] for whichever the header names.
@@ -38,13 +43,15 @@ macro_rules! fixed {
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         pub struct $name $(<$(const $size: usize),+>)?;
 
-        impl $(<$(const $size: usize),+>)? sealed::Sealed for $name $(<$($size),+>)? {}
+        impl $(<$(const $size: usize),+>)? sealed::Sealed for $name $(<$($size),+>)? {
+            const PROTOCOL: Option<Protocol> = Some($protocol);
+        }
 
         impl $(<$(const $size: usize),+>)? Choice for $name $(<$($size),+>)? {
             #[inline(always)]
             fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
                 let own = Self.protocol();
-                if protocol == own { Ok(Self) } else { Err(own) }
+                if protocol.to_word() == own.to_word() { Ok(Self) } else { Err(own) }
             }
 
             #[inline(always)]
@@ -81,6 +88,58 @@ fixed! {
 fixed! {
     /// Fixes [`Protocol::Auto`].
     Auto = Protocol::Auto
+}
+
+/// Fixes the geometry as well as the protocol `P`, for the smallest firmware.
+///
+/// An end of this type insists on [`Fixed::LAYOUT`], and so needs no code to adopt another.
+///
+/// ```
+/// use dataflag_core::link::{self, Attach, Config, Side};
+/// use dataflag_core::{protocol::{Fixed, Line}, window::Memory};
+///
+/// type Link = Fixed<Line, 4, 256>;
+/// static MEMORY: Memory<{ Link::LAYOUT.window_size() }> = Memory::new();
+///
+/// link::format(&MEMORY.window(), &Link::LAYOUT)?;
+/// let mut attach = Attach::<_, Link>::new(MEMORY.window(), Side::B, Config::new());
+/// assert!(attach.try_connect()?.is_none(), "there is no peer yet");
+/// # Ok::<(), dataflag_core::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Fixed<P, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize = 64>(P);
+
+impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize>
+    Fixed<P, SLOTS, SLOT_SIZE, LINE>
+{
+    /// The layout to format with. One that is outside the limits does not compile.
+    pub const LAYOUT: Layout = {
+        let protocol = P::PROTOCOL.expect("the protocol must be fixed too");
+        let layout = Layout::new(protocol, SLOTS, SLOT_SIZE).with_line(LINE);
+        assert!(layout.check().is_ok(), "not a valid layout");
+        layout
+    };
+}
+
+impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize> sealed::Sealed
+    for Fixed<P, SLOTS, SLOT_SIZE, LINE>
+{
+    const KNOWN: Option<Layout> = Some(Self::LAYOUT);
+}
+
+impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize> Choice
+    for Fixed<P, SLOTS, SLOT_SIZE, LINE>
+{
+    #[inline(always)]
+    fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
+        P::adopt(protocol).map(Self)
+    }
+
+    #[inline(always)]
+    fn protocol(self) -> Protocol {
+        self.0.protocol()
+    }
 }
 
 /// Fixes [`Protocol::LL`].

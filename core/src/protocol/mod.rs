@@ -15,7 +15,7 @@ mod slot;
 mod table;
 
 pub use choice::{
-    Auto, Checksum, ChecksumMarkers, Choice, Flagged, Line, Ll, Ll128, Sentinel, Signal, Tff,
+    Auto, Checksum, ChecksumMarkers, Choice, Fixed, Flagged, Line, Ll, Ll128, Sentinel, Signal, Tff,
 };
 pub use proof::{Evidence, Part, Proof};
 pub(crate) use slot::{Draft, Message, Slot, Strides};
@@ -122,6 +122,7 @@ impl Protocol {
     }
 
     /// The protocol as a word of the header.
+    #[inline(always)]
     pub(crate) const fn to_word(self) -> u32 {
         match self {
             Self::Flagged(shape) => {

@@ -11,12 +11,26 @@ use crate::{Error, epoch::Tracker};
 #[derive(Debug)]
 pub(crate) struct Cursor<P, const BASE: usize> {
     epochs: Tracker,
-    strides: Strides,
-    capacity: u32,
-    slots: u16,
+    geometry: Geometry,
     index: u16,
     guarantees: u8,
     pub choice: P,
+}
+
+/// Packed, so that the cursor's small fields fill what would be its padding.
+#[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(2))]
+struct Geometry {
+    strides: Strides,
+    capacity: u32,
+    slots: u16,
+}
+
+impl Geometry {
+    #[inline(always)]
+    const fn new(layout: &Layout, strides: Strides) -> Self {
+        Self { strides, capacity: layout.slot_size as u32, slots: layout.slots as u16 }
+    }
 }
 
 impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
@@ -25,12 +39,13 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     pub(crate) fn new<E>(layout: &Layout, guarantees: Guarantees) -> Result<Self, Error<E>> {
         let choice = P::adopt(layout.protocol)
             .map_err(|ours| Error::ProtocolMismatch { ours, header: layout.protocol })?;
+        if let Some(known) = &P::KNOWN {
+            known.insist(layout)?;
+        }
         let (strides, epochs) = layout.plan(choice.protocol()).map_err(Error::Invalid)?;
         Ok(Self {
             epochs,
-            strides,
-            capacity: layout.slot_size as u32,
-            slots: layout.slots as u16,
+            geometry: Geometry::new(layout, strides),
             index: 0,
             guarantees: guarantees.to_bits() as u8,
             choice,
@@ -42,19 +57,34 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         Self { epochs: self.epochs.fork(), guarantees: guarantees.to_bits() as u8, ..*self }
     }
 
+    /// The geometry, which is a constant where the type fixes it.
+    #[inline(always)]
+    fn geometry(&self) -> Geometry {
+        let known = const {
+            match &P::KNOWN {
+                Some(it) => {
+                    Some(Geometry::new(it, Strides::new(it.protocol, it.slot_size, it.line)))
+                }
+                None => None,
+            }
+        };
+        known.unwrap_or(self.geometry)
+    }
+
     /// The offset at which the ring ends.
     pub(crate) fn end(&self) -> usize {
-        BASE + (self.strides.head + self.strides.body) as usize * usize::from(self.slots)
+        let Geometry { strides, slots, .. } = self.geometry();
+        BASE + (strides.head + strides.body) as usize * usize::from(slots)
     }
 
     #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
-        self.capacity as usize
+        self.geometry().capacity as usize
     }
 
     #[inline(always)]
     pub(crate) fn slots(&self) -> u16 {
-        self.slots
+        self.geometry().slots
     }
 
     /// The number of the next message's slot.
@@ -76,8 +106,9 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
 
     #[inline(always)]
     fn slot_at(&self, index: usize) -> Slot {
-        let (head, body) = (self.strides.head as usize, self.strides.body as usize);
-        let heads = BASE + usize::from(self.slots) * body;
+        let strides = self.geometry().strides;
+        let (head, body) = (strides.head as usize, strides.body as usize);
+        let heads = BASE + usize::from(self.slots()) * body;
         let body = BASE + index * body;
         Slot {
             head: if self.choice.protocol().has_head() { heads + index * head } else { body },
@@ -92,19 +123,19 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     #[inline(always)]
     pub(crate) fn advance(&mut self) {
         self.epochs.advance();
-        self.index = if self.index + 1 == self.slots { 0 } else { self.index + 1 };
+        self.index = if self.index + 1 == self.slots() { 0 } else { self.index + 1 };
     }
 
     /// Moves on by `messages`.
     pub(crate) fn skip(&mut self, messages: u64) {
-        let slots = u64::from(self.slots.max(1));
+        let slots = u64::from(self.slots().max(1));
         self.epochs.skip(messages);
         self.index = ((u64::from(self.index) + messages % slots) % slots) as u16;
     }
 
     /// Empties every slot of the receiver's own ring.
     pub(crate) fn scrub<W: Window>(&self, window: &W) -> Result<(), W::Error> {
-        for index in 0..self.slots.into() {
+        for index in 0..self.slots().into() {
             self.slot_at(index).scrub(self.choice, window)?;
         }
         window.complete()
@@ -119,7 +150,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     ) -> Result<(), W::Error> {
         let slot = self.slot();
         let mut stored = slot.restore(self.choice, window, message)?;
-        if self.epochs.wraps_within(self.slots.into()) {
+        if self.epochs.wraps_within(self.slots().into()) {
             self.slot().scrub(self.choice, window)?;
             stored = true;
         }

@@ -1,7 +1,7 @@
 //! The geometry of a ring.
 
 use crate::protocol::{Protocol, Strides};
-use crate::{Invalid, Setting, epoch::Tracker};
+use crate::{Error, Invalid, Setting, epoch::Tracker};
 
 /// The protocol and geometry of a ring of slots. A link has one such ring each way.
 ///
@@ -69,6 +69,23 @@ impl Layout {
             Ok((strides, _)) => (strides.head + strides.body) as usize * self.slots,
             Err(_) => 0,
         }
+    }
+
+    /// Fails, naming the first setting that differs, unless `header` is this layout.
+    #[inline(always)]
+    pub(crate) fn insist<E>(&self, header: &Self) -> Result<(), Error<E>> {
+        if self.protocol.to_word() != header.protocol.to_word() {
+            return Err(Error::ProtocolMismatch { ours: self.protocol, header: header.protocol });
+        }
+        let same = |setting, ours: u32, header: u32| match ours == header {
+            true => Ok(()),
+            false => Err(Error::Mismatch { setting, ours, header }),
+        };
+        same(Setting::Slots, self.slots as u32, header.slots as u32)?;
+        same(Setting::SlotSize, self.slot_size as u32, header.slot_size as u32)?;
+        same(Setting::Line, self.line as u32, header.line as u32)?;
+        same(Setting::EpochBits, self.epoch_bits.into(), header.epoch_bits.into())?;
+        same(Setting::StartEpoch, self.start_epoch, header.start_epoch)
     }
 
     /// Validates the layout. `protocol` is its own, passed in so that a constant can fold.

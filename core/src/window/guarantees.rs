@@ -124,6 +124,7 @@ impl Guarantees {
 
     /// What holds when one end promises `self` and the other `other`.
     #[must_use]
+    #[inline(always)]
     pub fn weaker(self, other: Self) -> Self {
         Self {
             atomic_log2: self.atomic_log2.min(other.atomic_log2),

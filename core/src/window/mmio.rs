@@ -55,9 +55,9 @@ impl<'a> Mmio<'a> {
     }
 
     #[inline(always)]
-    fn register(&self, offset: usize) -> Option<&'a RW<u32>> {
+    fn register<T>(&self, offset: usize, access: impl FnOnce(&RW<u32>) -> T) -> Option<T> {
         // SAFETY: the word is aligned and inside the window, and `RW` is a transparent cell.
-        self.span.word(offset).map(|word| unsafe { &*word.cast() })
+        self.span.word(offset).map(|word| access(unsafe { &*word.cast() }))
     }
 }
 
@@ -76,22 +76,20 @@ impl Window for Mmio<'_> {
         const { Guarantees::new(4, Order::Ordered).with_access(Access::Word) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
         Some(Self { span: self.span.part(offset, size)?, ..*self })
     }
 
     #[inline]
     fn load(&self, offset: usize) -> Result<u32, Infallible> {
-        Ok(self.register(offset).map_or(word::ONES, |register| u32::from_le(register.read())))
+        Ok(self.register(offset, RW::read).map_or(word::ONES, u32::from_le))
     }
 
     #[inline]
     fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
-        if let Some(register) = self.register(offset) {
-            // SAFETY: whoever made the window vouched that writing any word of it is harmless.
-            unsafe { register.write(word.to_le()) };
-        }
+        // SAFETY: whoever made the window vouched that writing any word of it is harmless.
+        self.register(offset, |register| unsafe { register.write(word.to_le()) });
         Ok(())
     }
 

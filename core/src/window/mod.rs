@@ -135,18 +135,24 @@ pub trait Window: Clone {
 
 /// The portable [`Window::read`].
 #[inline]
-fn read_words<W: Window>(window: &W, offset: usize, buf: &mut [u8]) -> Result<(), W::Error> {
-    for (index, bytes) in buf.chunks_mut(4).enumerate() {
-        word::to_bytes(window.load(offset.saturating_add(index * 4))?, bytes);
+fn read_words<W: Window>(
+    window: &W,
+    mut offset: usize,
+    mut buf: &mut [u8],
+) -> Result<(), W::Error> {
+    while !buf.is_empty() {
+        word::to_bytes(window.load(offset)?, buf);
+        (buf, offset) = (buf.get_mut(4..).unwrap_or_default(), offset.saturating_add(4));
     }
     Ok(())
 }
 
 /// The portable [`Window::write`].
 #[inline]
-fn write_words<W: Window>(window: &W, offset: usize, data: &[u8]) -> Result<(), W::Error> {
-    for (index, bytes) in data.chunks(4).enumerate() {
-        window.store(offset.saturating_add(index * 4), word::from_bytes(bytes))?;
+fn write_words<W: Window>(window: &W, mut offset: usize, mut data: &[u8]) -> Result<(), W::Error> {
+    while !data.is_empty() {
+        window.store(offset, word::from_bytes(data))?;
+        (data, offset) = (word::split(data, 4).1, offset.saturating_add(4));
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ impl Span {
         inside.then(|| self.base.wrapping_add(offset))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn part(self, offset: usize, size: usize) -> Option<Self> {
         Some(Self { base: self.range(offset, size)?, size: size & !3 })
     }
