@@ -175,12 +175,22 @@ impl Match<'_> {
 }
 
 impl Field {
+    /// Sends `rounds` messages of `size` bytes across the simulated fabric, and checks them.
+    pub fn simulate(&self, size: usize, rounds: u64) -> Result<Vec<Record>> {
+        let simulate = |&protocol: &Protocol| {
+            let layout = self.options.clone().protocol(protocol).layout();
+            let (_, wrong) = pingpong::simulate(&layout, self.guarantees, size, rounds)?;
+            Ok(Record { wrong, ..self.record(Some(protocol), size)? })
+        };
+        self.contenders.iter().flatten().map(simulate).collect()
+    }
+
     /// What is known of one message of `size` bytes without timing it.
     pub fn record(&self, contender: Option<Protocol>, size: usize) -> Result<Record> {
         let wire_bytes = match contender {
             Some(protocol) => {
                 let layout = self.options.clone().protocol(protocol).layout();
-                pingpong::count(&layout, self.guarantees, size)?.bytes
+                pingpong::simulate(&layout, self.guarantees, size, 1)?.0
             }
             None => size.next_multiple_of(4) as u64 + 4,
         };
@@ -200,12 +210,5 @@ impl Field {
 impl std::fmt::Debug for Match<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Match").field("side", &self.side).finish_non_exhaustive()
-    }
-}
-
-impl Field {
-    /// Placeholder.
-    pub fn simulate(&self, _size: usize, _rounds: u64) -> Result<Vec<Record>> {
-        unimplemented!()
     }
 }

@@ -1,9 +1,10 @@
 //! Ping-pong and one-way streams, with the data checked while the clock runs.
 
-use super::{Channel, Counting, Latencies, Tally};
-use crate::window::{Guarantees, Memory};
+use super::{Channel, Latencies};
+use crate::sim::{Fabric, Profile};
+use crate::window::Guarantees;
 use crate::{Layout, Protocol, Result};
-use dataflag_core::ring::Writer;
+use dataflag_core::ring::{Reader, Writer};
 use std::time::{Duration, Instant};
 
 /// A buffer that starts on a page, so that where it lies is not part of the result.
@@ -151,48 +152,36 @@ impl Player {
     }
 }
 
-/// Counts what a sender writes to its peer's slots for `size` bytes, by running it.
-pub fn count(layout: &Layout, guarantees: Guarantees, size: usize) -> Result<Tally> {
-    let ring = Layout::new(layout.protocol, 1, layout.slot_size);
-    let window = Counting::new(Void(ring.ring_size()));
-    let mut writer = Writer::<_, Protocol>::new(window.clone(), &ring, guarantees)?;
-    let mut message = Buffer::new(size.min(layout.slot_size), 0);
-    for start in (0..size.max(1)).step_by(layout.slot_size) {
-        writer.write(&message.bytes()[..layout.slot_size.min(size - start)])?;
+/// Sends `rounds` messages of `size` bytes through one slot of `layout` on the simulated fabric.
+///
+/// Returns the bytes that the sender wrote for each, and how many arrived wrong.
+pub fn simulate(
+    layout: &Layout,
+    guarantees: Guarantees,
+    size: usize,
+    rounds: u64,
+) -> Result<(u64, u64)> {
+    let ring = Layout::new(layout.protocol, 1, layout.slot_size.min(size.max(1)));
+    let fabric = Fabric::new(1, ring.ring_size());
+    let ports = [(); 2].map(|()| fabric.port(Profile::new(guarantees)));
+    let mut reader = Reader::<_, Protocol>::new(ports[0].clone(), &ring, guarantees)?;
+    let mut writer = Writer::<_, Protocol>::new(ports[1].clone(), &ring, guarantees)?;
+    let (mut message, mut received) = (Buffer::new(ring.slot_size, 0), vec![0; ring.slot_size]);
+    let (mut written, mut wrong) = (0, 0);
+    // A long message is full pieces that are all alike, and a last one.
+    let (full, last) = (size / ring.slot_size, size % ring.slot_size);
+    for (len, times) in [(ring.slot_size, full), (last, usize::from(last != 0 || size == 0))] {
+        for round in (0..rounds).filter(|_| times != 0) {
+            let (piece, before) = (&mut message.bytes()[..len], ports[1].counts().written_bytes);
+            vary(piece, round);
+            writer.write(piece)?;
+            written += (ports[1].counts().written_bytes - before) * times as u64;
+            let len = std::iter::repeat_with(|| reader.try_read(&mut received))
+                .find_map(Result::transpose);
+            wrong += differences(piece, &received[..len.transpose()?.unwrap_or(0)]);
+        }
     }
-    Ok(window.take())
-}
-
-/// A window of this size that keeps nothing.
-#[derive(Clone)]
-struct Void(usize);
-
-impl crate::window::Window for Void {
-    type Error = std::convert::Infallible;
-
-    fn size(&self) -> usize {
-        self.0
-    }
-
-    fn guarantees(&self) -> Guarantees {
-        Memory::<0>::new().window().guarantees()
-    }
-
-    fn part(&self, _: usize, size: usize) -> Option<Self> {
-        Some(Self(size))
-    }
-
-    fn load(&self, _: usize) -> Result<u32, Self::Error> {
-        Ok(u32::MAX)
-    }
-
-    fn store(&self, _: usize, _: u32) -> Result<(), Self::Error> {
-        Ok(())
-    }
-
-    fn fence(&self) -> Result<(), Self::Error> {
-        Ok(())
-    }
+    Ok((written / rounds.max(1), wrong))
 }
 
 #[cfg(test)]
