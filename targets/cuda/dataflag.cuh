@@ -23,7 +23,8 @@
 //
 // Each layer uses only those above it:
 //
-//     warp.cuh       accesses and their scope, teams, deadlines
+//     ptx.cuh        accesses, and their scope
+//     warp.cuh       teams and deadlines
 //     codecs.cuh     what one warp writes, loads and proves at a time
 //     raw.cuh        the same for raw payload, with its checksums and sentinels
 //     transfer.cuh   a whole message, tile by tile

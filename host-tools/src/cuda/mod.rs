@@ -1,1 +1,55 @@
-//! The cuda module.
+//! Links to a running GPU kernel, through pinned memory.
+//!
+//! The kernel's end is `dataflag.cuh`, which is built in. The driver and the compiler, NVRTC, are
+//! loaded at run time.
+//!
+//! ```no_run
+//! use dataflag::cuda::{Gpu, Setup};
+//! use dataflag::{Layout, Protocol};
+//!
+//! const SOURCE: &str = r#"
+//!     #include "dataflag.cuh"
+//!     using namespace dataflag;
+//!
+//!     __global__ void echo(Port port) {
+//!         __shared__ __align__(16) char buffer[512];
+//!         Sender<Auto> tx(port);
+//!         Receiver<Auto> rx(port);
+//!         u32 len;
+//!         while (rx.recv(buffer, sizeof buffer, len, seconds(10)) == Status::Ok &&
+//!                tx.send(buffer, len, seconds(10)) == Status::Ok) {}
+//!     }"#;
+//!
+//! let gpu = Gpu::open(0)?;
+//! let kernel = gpu.compile(SOURCE, "echo")?;
+//! let (mut tx, mut rx, mut end) = gpu.connect(&Setup::new(Layout::new(Protocol::Auto, 64, 512)))?;
+//! // SAFETY: the kernel takes a port, and touches no other memory.
+//! unsafe { end.launch(&kernel, 32, &end.port())? };
+//!
+//! tx.send(b"hello")?;
+//! assert_eq!(rx.recv_vec()?, b"hello");
+//! tx.close()?;
+//! end.wait()?;
+//! # Ok::<(), dataflag::Error>(())
+//! ```
+
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
+mod gpu;
+mod kernel;
+mod link;
+mod nvrtc;
+mod pinned;
+mod qualify;
+
+pub use gpu::{Buffer, Gpu, Info, list};
+pub use kernel::{Kernel, Stream};
+pub use link::{KernelEnd, Port, Setup};
+pub use nvrtc::Cubin;
+pub use pinned::Pinned;
+
+use crate::window::{Guarantees, Order};
+
+/// What is documented of a GPU's accesses: 8 B arrive whole, and only a fence orders them.
+pub const GUARANTEES: Guarantees = Guarantees::new(8, Order::Fenced);

@@ -185,9 +185,7 @@ struct Auto : detail::Usual {
         return {HEAD_SIZE, detail::align(capacity, 512) + detail::align(areas, 512)};
     }
 
-    static DATAFLAG_FN bool sound(const detail::Slot& slot, bool fenced) {
-        return slot.ordered || (fenced && slot.atomic >= 8);
-    }
+    static DATAFLAG_FN bool sound(const detail::Slot&, bool fenced) { return fenced; }
 
     static DATAFLAG_FN u32 length(u32 word) { return word & ~detail::RAW; }
 
@@ -197,6 +195,10 @@ struct Auto : detail::Usual {
 
     template <class Plan>
     static DATAFLAG_FN void write(const detail::Slot& slot, const char* data, u32 len) {
+        if (!uses_flags(slot)) {
+            Signal::write<Plan>(slot, data, len);
+            return Signal::publish<Plan>(slot, len, 0);
+        }
         const bool raw = len > flagged_limit(slot);
         if (__builtin_expect(raw, 0)) {
             Signal::write<Plan>(slot, data, len);
@@ -213,6 +215,7 @@ struct Auto : detail::Usual {
 
     template <class Plan, class Wait>
     static DATAFLAG_FN Status read(const detail::Slot& slot, char* out, u32 room, u32& word, Wait& wait) {
+        if (!uses_flags(slot)) return Signal::read<Plan>(slot, out, room, word, wait);
         const detail::Slot flagged = flagged_slot(slot);
         const Status status =
             uses_lines(slot)
@@ -231,7 +234,7 @@ struct Auto : detail::Usual {
     template <class Plan>
     static DATAFLAG_FN u32 brief(const detail::Slot& slot) {
         const u32 bound = uses_lines(slot) ? Lines::brief<Plan>(slot) : Halves::brief<Plan>(slot);
-        return detail::least(bound, flagged_limit(slot) + 1);
+        return uses_flags(slot) ? detail::least(bound, flagged_limit(slot) + 1) : 0;
     }
 
     template <class Plan>
@@ -260,6 +263,11 @@ private:
 
     static __host__ __device__ constexpr u32 flagged_size(u32 capacity) {
         return detail::least(detail::align(2 * capacity + 16, HEAD_SIZE), MAX_FLAGGED);
+    }
+
+    // Where no block is atomic, as behind a host with 32-bit stores, every message is a Signal.
+    static DATAFLAG_FN bool uses_flags(const detail::Slot& slot) {
+        return slot.ordered || slot.atomic >= 8;
     }
 
     static DATAFLAG_FN bool uses_lines(const detail::Slot& slot) {

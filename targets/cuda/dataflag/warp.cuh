@@ -1,13 +1,10 @@
-// Accesses to memory that a peer can see, the teams that make them, and waiting.
+// The teams that work on a message, and waiting.
 
 #pragma once
 
-#define DATAFLAG_FN __device__ __forceinline__
+#include "ptx.cuh"
 
 namespace dataflag {
-
-using u32 = unsigned int;
-using u64 = unsigned long long;
 
 // How a call ended. After Timeout and TooLong it can be made again; from Unusable on, the session
 // is over and every later call fails the same way.
@@ -39,11 +36,6 @@ constexpr u32 EVERY_LANE = ~0u;
 constexpr u32 CHUNK = 16;
 constexpr u32 ROW = LANES * CHUNK;
 
-// Two elements, each of which PTX makes atomic.
-struct __align__(16) Chunk {
-    u64 low, high;
-};
-
 __host__ __device__ constexpr u32 align(u32 value, u32 unit) { return (value + unit - 1) & -unit; }
 __host__ __device__ constexpr u32 div_ceil(u32 value, u32 by) { return (value + by - 1) / by; }
 __host__ __device__ constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
@@ -52,13 +44,6 @@ __host__ __device__ constexpr u32 most(u32 a, u32 b) { return a < b ? b : a; }
 DATAFLAG_FN u64 pair(u32 first, u32 second) { return u64(second) << 32 | first; }
 DATAFLAG_FN u32 first(u64 words) { return u32(words); }
 DATAFLAG_FN u32 second(u64 words) { return u32(words >> 32); }
-
-DATAFLAG_FN u32 lane() {
-    u32 id;
-    asm("mov.u32 %0, %%laneid;" : "=r"(id));
-    __builtin_assume(id < LANES);
-    return id;
-}
 
 DATAFLAG_FN bool all_lanes(bool holds) { return __all_sync(EVERY_LANE, holds); }
 
@@ -78,12 +63,6 @@ DATAFLAG_FN u32 sum_of_lanes(u32 value) {
 #endif
 }
 
-DATAFLAG_FN u64 now() {
-    u64 nanoseconds;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    return nanoseconds;
-}
-
 // The `T` at `offset` in a private buffer.
 template <class T>
 DATAFLAG_FN T& at(const char* buffer, u32 offset) {
@@ -91,58 +70,6 @@ DATAFLAG_FN T& at(const char* buffer, u32 offset) {
 }
 
 }  // namespace detail
-
-// A scope is who may be at the other end. Every access to a window may race, so each is a PTX
-// atomic of that scope.
-#define DATAFLAG_SCOPE(Name, scope)                                                               \
-    struct Name {                                                                                 \
-        static DATAFLAG_FN u32 load(const char* from) {                                           \
-            u32 v;                                                                                \
-            asm volatile("ld.relaxed." scope ".global.u32 %0, [%1];"                              \
-                         : "=r"(v) : "l"(from) : "memory");                                       \
-            return v;                                                                             \
-        }                                                                                         \
-        static DATAFLAG_FN u64 load_acquire(const char* from) {                                   \
-            u64 v;                                                                                \
-            asm volatile("ld.acquire." scope ".global.u64 %0, [%1];"                              \
-                         : "=l"(v) : "l"(from) : "memory");                                       \
-            return v;                                                                             \
-        }                                                                                         \
-        /* Gives zeros, which prove nothing, to a lane that does not take part. */                \
-        static DATAFLAG_FN detail::Chunk load_if(bool wanted, const char* from) {                 \
-            detail::Chunk v{0, 0};                                                                \
-            asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
-                         "@p ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2]; }"                \
-                         : "+l"(v.low), "+l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
-            return v;                                                                             \
-        }                                                                                         \
-        static DATAFLAG_FN void store(char* to, u32 v) {                                          \
-            asm volatile("st.relaxed." scope ".global.u32 [%0], %1;"                              \
-                         :: "l"(to), "r"(v) : "memory");                                          \
-        }                                                                                         \
-        static DATAFLAG_FN void store(char* to, u64 v) {                                          \
-            asm volatile("st.relaxed." scope ".global.u64 [%0], %1;"                              \
-                         :: "l"(to), "l"(v) : "memory");                                          \
-        }                                                                                         \
-        static DATAFLAG_FN void store_release(char* to, u64 v) {                                  \
-            asm volatile("st.release." scope ".global.u64 [%0], %1;"                              \
-                         :: "l"(to), "l"(v) : "memory");                                          \
-        }                                                                                         \
-        /* A predicate, not a branch: the lanes' stores stay one instruction. */                  \
-        static DATAFLAG_FN void store_if(bool wanted, char* to, detail::Chunk v) {                \
-            asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
-                         "@p st.relaxed." scope ".global.v2.u64 [%0], {%1, %2}; }"                \
-                         :: "l"(to), "l"(v.low), "l"(v.high), "r"(u32(wanted)) : "memory");       \
-        }                                                                                         \
-        static DATAFLAG_FN void fence() { asm volatile("fence.acq_rel." scope ";" ::: "memory"); } \
-    }
-
-// The peer is the host.
-DATAFLAG_SCOPE(System, "sys");
-// The peer is a thread block on this GPU.
-DATAFLAG_SCOPE(Device, "gpu");
-
-#undef DATAFLAG_SCOPE
 
 // The team of one whole warp: the least latency.
 struct Warp {

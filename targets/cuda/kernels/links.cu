@@ -62,11 +62,7 @@ __device__ __forceinline__ void serve(const Job& job, u32 index) {
     Status status;
     u32 len;
     while ((status = rx.read(buffer, job.pitch, len, job.timeout)) == Status::Ok) {
-        u32 immediate = 0;
-        if constexpr (Protocol::WORD == Signal::WORD) {
-            if (job.mixed) immediate = rx.immediate();
-        }
-        if ((status = tx.send(buffer, len, job.timeout, immediate)) != Status::Ok) break;
+        if ((status = tx.send(buffer, len, job.timeout)) != Status::Ok) break;
         rx.release();
     }
     finish(tx, status);
@@ -100,8 +96,8 @@ __global__ void __launch_bounds__(1024) stream(Job job) {
 
 // The baseline of one launch for each message: copies `len` bytes from inbox to outbox.
 extern "C" __global__ void copy_once(Job job) {
-    const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index * detail::CHUNK < job.len) {
+    for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index * detail::CHUNK < job.len;
+         index += gridDim.x * blockDim.x) {
         reinterpret_cast<uint4*>(job.ports[0].outbox)[index] =
             reinterpret_cast<const uint4*>(job.ports[0].inbox)[index];
     }
