@@ -11,11 +11,11 @@
 
 use super::end::{End, Ring};
 use super::header::short;
-use super::{Config, Header, Layout, Receiver, Sender, Side, Terms, map};
+use super::{Config, Header, Receiver, Sender, Side, Terms, map};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
-use crate::window::{Guarantees, Order, Window};
-use crate::{Awaited, Error, Fault, HeaderError, Setting, Stall, word};
+use crate::window::{Order, Window};
+use crate::{Awaited, Error, Fault, HeaderError, Stall, word};
 use core::marker::PhantomData;
 
 /// Both halves of an end.
@@ -341,61 +341,6 @@ impl<W: Window, P: Choice> Attach<W, P> {
         inbox.complete()?;
         progress.stage = Stage::Done;
         Ok(true)
-    }
-}
-
-impl Header {
-    /// Reads and validates both headers of a window that holds a whole link, and returns the first.
-    pub fn read_link<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
-        let first = Self::read(window)?;
-        if first.side != Side::A {
-            return Err(Error::Header(HeaderError::Side(first.side)));
-        }
-        let size = first.inbox_size;
-        match Self::read(&window.part(size, size).ok_or(short(2 * size, window))?) {
-            Ok(second) if second.side == Side::B && second.digest == first.digest => Ok(first),
-            Err(Error::Window(error)) => Err(Error::Window(error)),
-            _ => Err(Error::Header(HeaderError::Damaged)),
-        }
-    }
-}
-
-impl Config {
-    /// Refuses all that an end with these windows can tell is wrong before it meets its peer: a
-    /// setting that differs from `layout`, and a protocol that its own guarantees make unsound.
-    pub fn check<W: Window>(
-        &self,
-        layout: &Layout,
-        inbox: &W,
-        outbox: &W,
-    ) -> Result<(), Error<W::Error>> {
-        self.check_as(layout.protocol, layout, inbox, outbox)
-    }
-
-    #[inline(always)]
-    fn check_as<W: Window>(
-        &self,
-        choice: impl Choice,
-        layout: &Layout,
-        inbox: &W,
-        outbox: &W,
-    ) -> Result<(), Error<W::Error>> {
-        self.agrees_with(layout)?;
-        let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
-        if line > layout.line {
-            let (ours, header) = (line as u32, layout.line as u32);
-            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
-        }
-        let own = self.terms(inbox, outbox);
-        self.check_sound(choice, own.towards(own))
-    }
-
-    #[inline(always)]
-    fn check_sound<E>(&self, choice: impl Choice, guarantees: Guarantees) -> Result<(), Error<E>> {
-        match choice.protocol().check(guarantees) {
-            Err(unsound) if !self.force => Err(Error::Unsound(unsound)),
-            _ => Ok(()),
-        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! What an end brings to a link: the settings that it insists on, and its terms.
 
+use crate::protocol::{Choice, Protocol};
 use crate::window::{Access, Guarantees, Window};
-use crate::{Error, Setting, protocol::Protocol, ring::Layout};
+use crate::{Error, Setting, ring::Layout};
 
 /// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
 ///
@@ -105,6 +106,47 @@ impl Config {
         };
         insist(Setting::Slots, self.slots, layout.slots)?;
         insist(Setting::SlotSize, self.slot_size, layout.slot_size)
+    }
+
+    /// Refuses all that an end with these windows can tell is wrong before it meets its peer: a
+    /// setting that differs from `layout`, and a protocol that its own guarantees make unsound.
+    pub fn check<W: Window>(
+        &self,
+        layout: &Layout,
+        inbox: &W,
+        outbox: &W,
+    ) -> Result<(), Error<W::Error>> {
+        self.check_as(layout.protocol, layout, inbox, outbox)
+    }
+
+    #[inline(always)]
+    pub(super) fn check_as<W: Window>(
+        &self,
+        choice: impl Choice,
+        layout: &Layout,
+        inbox: &W,
+        outbox: &W,
+    ) -> Result<(), Error<W::Error>> {
+        self.agrees_with(layout)?;
+        let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
+        if line > layout.line {
+            let (ours, header) = (line as u32, layout.line as u32);
+            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
+        }
+        let own = self.terms(inbox, outbox);
+        self.check_sound(choice, own.towards(own))
+    }
+
+    #[inline(always)]
+    pub(super) fn check_sound<E>(
+        &self,
+        choice: impl Choice,
+        guarantees: Guarantees,
+    ) -> Result<(), Error<E>> {
+        match choice.protocol().check(guarantees) {
+            Err(unsound) if !self.force => Err(Error::Unsound(unsound)),
+            _ => Ok(()),
+        }
     }
 
     /// The terms of an end with these windows.

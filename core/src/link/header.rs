@@ -60,6 +60,20 @@ impl Header {
         Ok(header)
     }
 
+    /// Reads and validates both headers of a window that holds a whole link, and returns the first.
+    pub fn read_link<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
+        let first = Self::read(window)?;
+        if first.side != Side::A {
+            return Err(Error::Header(HeaderError::Side(first.side)));
+        }
+        let size = first.inbox_size;
+        match Self::read(&window.part(size, size).ok_or(short(2 * size, window))?) {
+            Ok(second) if second.side == Side::B && second.digest == first.digest => Ok(first),
+            Err(Error::Window(error)) => Err(Error::Window(error)),
+            _ => Err(Error::Header(HeaderError::Damaged)),
+        }
+    }
+
     /// Reads the header, and leaves the geometry for the caller to validate.
     pub(super) fn decode<W: Window>(window: &W) -> Result<Result<Self, HeaderError>, W::Error> {
         if window.size() < map::RING {
