@@ -12,6 +12,8 @@ RUST_VERSION=$(rustc -V | cut -d ' ' -f 2)
 RUST_HOME=$TOOLS/rust-$RUST_VERSION
 RUST_NAME=stable-$(rustc -vV | sed -n 's/^host: //p')
 RUST_COPY=$RUST_HOME/toolchains/$RUST_NAME
+# rustc looks for targets beside the libraries that it loaded, and `cargo test` names the machine's.
+RUST_LIBRARIES=$RUST_COPY/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 copy_toolchain() {
     local from file
@@ -46,7 +48,7 @@ build_core() {
     echo '#![no_std]' >src/lib.rs
     printf '[package]\nname = "empty"\nedition = "2024"\n[workspace]\n' >Cargo.toml
     RUSTC_BOOTSTRAP=1 RUSTC=$RUST_COPY/bin/rustc RUSTFLAGS=-Cembed-bitcode=yes \
-        "$RUST_COPY/bin/cargo" build --release --target "$1" --target-dir target \
+        LD_LIBRARY_PATH=$RUST_LIBRARIES "$RUST_COPY/bin/cargo" build --release --target "$1" --target-dir target \
         -Zbuild-std=core -Zbuild-std-features=compiler-builtins-mem
     cp "target/$1"/release/deps/lib{core,compiler_builtins}-*.rlib "$libraries/$1/lib/"
 }
@@ -80,5 +82,5 @@ rust_targets() {
         [ -d "$RUST_COPY/lib/rustlib/$target/lib" ] && [ ! -e "$TOOLS/done/$target-$RUST_VERSION.lock" ] ||
             once "$target-$RUST_VERSION" add_target "$target"
     done
-    export PATH="$RUST_COPY/bin:$PATH"
+    export PATH="$RUST_COPY/bin:$PATH" LD_LIBRARY_PATH=$RUST_LIBRARIES
 }

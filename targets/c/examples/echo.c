@@ -7,6 +7,18 @@ static dataflag_sender tx;
 static dataflag_receiver rx;
 static unsigned char message[SLOT_SIZE];
 
+/* Attaches, however long the header does not suit. */
+static void meet_peer(const dataflag_wait *wait)
+{
+    dataflag_status status, reported = DATAFLAG_OK;
+
+    while ((status = dataflag_connect(&attach, &tx, &rx, wait)) != DATAFLAG_OK) {
+        if (status != reported)
+            echo_log(dataflag_status_name(reported = status));
+        wait->pause(wait->context, UINT32_MAX);
+    }
+}
+
 /* Returns every message until the session ends, and says why it did. */
 static dataflag_status session(const dataflag_wait *wait)
 {
@@ -19,8 +31,6 @@ static dataflag_status session(const dataflag_wait *wait)
             status = dataflag_send(&tx, message, len, wait);
     } while (status == DATAFLAG_OK);
 
-    if (status == DATAFLAG_ERROR_TOO_LONG)
-        dataflag_sender_abort(&tx, 1);
     if (status == DATAFLAG_ERROR_CLOSED) {
         dataflag_close(&tx);
         /* Attaching now would look like a restart to a peer that is still reading. */
@@ -37,17 +47,18 @@ dataflag_status echo_serve(const dataflag_window *window, const dataflag_wait *w
         .slots = 4,
         .slot_size = SLOT_SIZE,
     };
+    /* The host may format again with another protocol, but messages must fit the buffer. */
+    const dataflag_layout insist = {.struct_size = sizeof insist, .slot_size = SLOT_SIZE};
     const dataflag_config config = {
         .struct_size = sizeof config,
         .window = window,
+        .insist = &insist,
         .side = DATAFLAG_SIDE_B,
     };
     dataflag_status status = dataflag_format(window, &layout);
 
     while (status == DATAFLAG_OK && (status = dataflag_attach_init(&attach, &config)) == DATAFLAG_OK) {
-        /* This fails for as long as a host has formatted the window in a way that does not suit. */
-        while (dataflag_connect(&attach, &tx, &rx, wait) != DATAFLAG_OK)
-            wait->pause(wait->context, UINT32_MAX);
+        meet_peer(wait);
         echo_log(dataflag_status_name(session(wait)));
     }
     return status;

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { WINDOW_SIZE = 1 << 20 };
+enum { WINDOW_SIZE = 16 << 20 };
 
 /* Spins while the peer is busy, and sleeps otherwise. */
 static dataflag_status idle(void *context, uint32_t round)
@@ -22,7 +22,7 @@ static dataflag_status idle(void *context, uint32_t round)
 
 void echo_log(const char *text)
 {
-    fprintf(stderr, "session ended: %s\n", text);
+    fprintf(stderr, "echo: %s\n", text);
 }
 
 int main(int argc, char **argv)
