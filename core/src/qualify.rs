@@ -23,8 +23,8 @@ const NUMBER: u32 = READ - 1;
 
 /// A value holds the test's number above this many bits of count, so later tests write larger ones.
 const COUNT_BITS: u32 = 26;
-/// The writes or reads between two looks at the command or the clock.
-const BURST: u32 = 16;
+/// The most writes or reads between two looks at the command or the clock.
+const BURST: u32 = 32;
 
 /// A promise that a test can refute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,29 +94,29 @@ impl Run {
     }
 
     fn write<W: Window>(&mut self, outbox: &W) -> Result<(), W::Error> {
-        let (width, mut block) = (self.test.width(), [0; block::MAX_SIZE]);
-        for _ in 0..BURST {
+        let (width, mut blocks) = (self.test.width(), [0; 2 * block::MAX_SIZE]);
+        // Blocks that are made first can go back to back, so that a reader often cuts into one.
+        let blocks = word::range_mut(&mut blocks, 0, width * BURST as usize);
+        for block in blocks.chunks_mut(width.max(4)) {
             // The count stops at its end: one that wrapped would look older.
             self.steps = (self.steps + 1).min((1 << COUNT_BITS) - 1);
-            if width == 4 {
+            let value = match width {
                 // Four equal bytes, and less than any later test's values.
-                outbox.store(AREA, (self.steps % 3 + 1) * 0x0101_0101)?;
-                continue;
-            }
-            let value = self.test.0 << COUNT_BITS | self.steps;
-            let block = word::range_mut(&mut block, 0, width);
-            block.chunks_exact_mut(4).for_each(|bytes| word::to_bytes(value, bytes));
-            if self.test.promise() == Promise::Atomic {
+                4 => (self.steps % 3 + 1) * 0x0101_0101,
+                _ => self.test.0 << COUNT_BITS | self.steps,
+            };
+            block.as_chunks_mut().0.fill(value.to_le_bytes());
+        }
+        let promise = self.test.promise();
+        for block in blocks.chunks(width.max(4)) {
+            if promise == Promise::Atomic {
                 outbox.write(AREA, block)?;
                 continue;
             }
-            outbox.write(AREA, word::split(block, width - 4).0)?;
-            if self.test.promise() == Promise::Ordered {
-                outbox.release()
-            } else {
-                outbox.fence()
-            }?;
-            outbox.store(AREA + width - 4, value)?;
+            let (payload, flag) = word::split(block, width - 4);
+            outbox.write(AREA, payload)?;
+            if promise == Promise::Ordered { outbox.release() } else { outbox.fence() }?;
+            outbox.store(AREA + payload.len(), word::from_bytes(flag))?;
         }
         outbox.notify()
     }
@@ -213,7 +213,7 @@ impl<W: Window> Peer<W> {
 
     /// Does a short burst of what a tester asks, and says whether one asks anything.
     ///
-    /// If none does, it costs one read. Once it has returned `true`, call it, and leave the link
+    /// It takes 1 KiB of stack. If no tester asks, it costs one read. Once it has returned `true`, call it, and leave the link
     /// alone, until it returns `false`: when the tester has finished, or another end attaches in
     /// its place.
     pub fn step(&mut self) -> Result<bool, W::Error> {
