@@ -1,14 +1,15 @@
 //! The WINDOW argument, and the flags that go with it.
 
-use crate::parse;
+use crate::{parse, usage};
 use anyhow::Result;
 use dataflag::window::{Device, Guarantees, Order, Selection, Spec};
+use dataflag::{Side, core::group, core::link::Header};
 use std::path::Path;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct WindowArgs {
-    /// The memory: a file such as /dev/shm/link0
+    /// The memory: PATH, pci:03:00.0/2[,wc], uio:0/1, mem:0x80000000 or probe:CHIP@0x20000000
     pub window: Spec,
     /// Where the link starts in the window
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<u64>, help_heading = "Window")]
@@ -22,6 +23,15 @@ pub(crate) struct WindowArgs {
     /// Where the peer's inbox starts in its window
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<u64>, requires = "peer_window", help_heading = "Window")]
     pub peer_offset: Option<u64>,
+    /// Which debug probe, if there are several: VID:PID or VID:PID:SERIAL
+    #[arg(long, value_name = "SELECTOR", help_heading = "Window")]
+    probe: Option<String>,
+    /// The probe's access port [default: that of the chip's first core]
+    #[arg(long, value_name = "N", value_parser = parse::size::<u64>, help_heading = "Window")]
+    ap: Option<u64>,
+    /// The probe's clock
+    #[arg(long, value_name = "KHZ", value_parser = clap::value_parser!(u32).range(10..=1_000_000), help_heading = "Window")]
+    speed: Option<u32>,
 }
 
 impl WindowArgs {
@@ -39,15 +49,50 @@ impl WindowArgs {
 
     /// Opens the window, and the peer's if it has one of its own.
     pub(crate) fn open(&self, read_only: bool) -> Result<(Device, Option<Device>)> {
-        let open = |spec, offset: Option<u64>, size| {
-            let mut selection = Selection::default();
-            (selection.offset, selection.size, selection.read_only) =
-                (offset.unwrap_or(0), size, read_only);
-            Device::open(spec, &selection)
+        self.open_for(None, read_only)
+    }
+
+    /// Like [`Self::open`]. Of memory with no size of its own it maps `needed` bytes, or else the
+    /// link that it finds there.
+    pub(crate) fn open_for(
+        &self,
+        needed: Option<usize>,
+        read_only: bool,
+    ) -> Result<(Device, Option<Device>)> {
+        let mut specs = [&self.window].into_iter().chain(&self.peer_window);
+        let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
+        if tuned && !specs.any(|spec| matches!(spec, Spec::Probe { .. })) {
+            return Err(usage("--probe, --ap and --speed need a probe:CHIP@ADDRESS window"));
+        }
+        let select = |spec: &Spec, offset: Option<u64>, size: Option<usize>| -> Result<Selection> {
+            let mut part = Selection::default();
+            (part.offset, part.size, part.read_only) = (offset.unwrap_or(0), size, read_only);
+            (part.probe, part.access_port, part.speed_khz) =
+                (self.probe.clone(), self.ap, self.speed);
+            if size.is_none() && !spec.has_size() {
+                part.size = Some(needed.map_or_else(|| self.link_size(spec, &part), Ok)?);
+            }
+            Ok(part)
         };
-        let window = open(&self.window, self.offset, self.size)?;
-        let peer = self.peer_window.as_ref().map(|peer| open(peer, self.peer_offset, None));
-        Ok((window, peer.transpose()?))
+        let window = Device::open(&self.window, &select(&self.window, self.offset, self.size)?)?;
+        let Some(peer) = &self.peer_window else { return Ok((window, None)) };
+        let peer = window.open_beside(peer, &select(peer, self.peer_offset, None)?)?;
+        Ok((window, Some(peer)))
+    }
+
+    /// The bytes that the header at the start of `part` stands for, or else room for a header.
+    fn link_size(&self, spec: &Spec, part: &Selection) -> Result<usize> {
+        const FRONT: usize = 512;
+        let mut front = part.clone();
+        (front.size, front.read_only) = (Some(FRONT), true);
+        let front = Device::open(spec, &front)?;
+        Ok(match Header::read(&front) {
+            Ok(Header { side: Side::A, layout, .. }) if self.peer_window.is_none() => {
+                layout.window_size()
+            }
+            Ok(header) => header.layout.inbox_size(),
+            Err(_) => group::Header::read(&front).map_or(FRONT, |group| group.layout.window_size()),
+        })
     }
 }
 

@@ -1,1 +1,207 @@
-//! The inspect module.
+//! The debugger: which side of a link is stuck, and why. Nothing here writes to a window.
+//!
+//! An [`Inspector`] reads a live window, a dump or a raw memory image, and gives a [`Report`].
+//!
+//! ```
+//! use dataflag::inspect::{Inspector, Kind};
+//! use dataflag::{Options, Side, window::Mapped};
+//! use std::time::Duration;
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("link");
+//! Options::new().create(&path)?;
+//! let report = Inspector::new(Mapped::open(&path)?).observe(Duration::from_millis(10))?;
+//! assert_eq!(report.diagnosis[0].kind, Kind::NeverAttached);
+//! println!("{report}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod activity;
+mod diagnose;
+mod group;
+mod host;
+#[cfg(feature = "serde")]
+mod json;
+mod locate;
+mod report;
+mod slots;
+mod text;
+
+pub use diagnose::{Finding, Kind};
+pub use group::{Group, Rank};
+pub use locate::find_header;
+pub use report::{Direction, End, Life, Link, Report, State};
+pub use slots::{Run, Slot, SlotState};
+
+use crate::window::{Backing, HostWindow};
+use activity::{Activity, Pulse};
+use dataflag_core::link::Side;
+use dataflag_core::{Error, window::Window};
+use locate::Inboxes;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+const SIDES: [Side; 2] = [Side::A, Side::B];
+
+/// Looks at a window, and never writes to it.
+#[derive(Debug)]
+pub struct Inspector<W> {
+    window: W,
+    second: Option<W>,
+}
+
+impl<W: HostWindow> Inspector<W> {
+    /// An inspector of `window`, which holds a link, one inbox of a link, or a group.
+    pub fn new(window: W) -> Self {
+        Self { window, second: None }
+    }
+
+    /// An inspector of a link whose inboxes lie in two windows, in either order.
+    pub fn split(window: W, second: W) -> Self {
+        Self { window, second: Some(second) }
+    }
+
+    /// Watches a live window for `interval`. An end that does not poll meanwhile stands still.
+    ///
+    /// A file that no process shares counts as an image, in which a still heartbeat means nothing.
+    pub fn observe(&self, interval: Duration) -> Result<Report, W::Error> {
+        let (activity, sight) = self.watch(interval, || self.look())?;
+        Ok(sight.report(activity.as_ref()))
+    }
+
+    /// Reads a dump or a raw memory image. Only a dump tells whether the ends were running.
+    pub fn image(&self) -> Result<Report, W::Error> {
+        Ok(self.look()?.report(Activity::recorded(&self.window)?.as_ref()))
+    }
+
+    /// Whether the window ends in the record that [`Inspector::dump`] appends.
+    pub fn is_dump(&self) -> Result<bool, W::Error> {
+        Ok(Activity::recorded(&self.window)?.is_some())
+    }
+
+    /// How many bytes from the window's start hold valid inboxes, if any do.
+    pub fn extent(&self) -> Result<Option<usize>, W::Error> {
+        if let Some(Ok(group)) = Group::read(&self.window)? {
+            return Ok(Some(group.layout.window_size()));
+        }
+        let inboxes = Inboxes::locate(&self.window, None)?.ok();
+        Ok(inboxes.map(|inboxes| inboxes.windows().map(Window::size).sum()))
+    }
+
+    /// Copies the window to `out`, or if there are two, the inbox of side `a` and that of side `b`.
+    ///
+    /// With an `interval`, it also watches for that long, and appends a record of what moved, from
+    /// which [`Inspector::image`] tells a live end from a dead or hung one.
+    pub fn dump(
+        &self,
+        interval: Option<Duration>,
+        out: &mut impl io::Write,
+    ) -> Result<io::Result<()>, W::Error> {
+        let mut copy = || match Inboxes::locate(&self.window, self.second.as_ref())? {
+            Ok(inboxes) if self.second.is_some() => copy(inboxes.windows(), out),
+            _ => copy([&self.window].into_iter().chain(&self.second), out),
+        };
+        let Some(interval) = interval else { return copy() };
+        let (activity, copied) = self.watch(interval, copy)?;
+        Ok(copied.and_then(|()| out.write_all(&activity.unwrap_or_default().record())))
+    }
+
+    /// Reads all that one look can show.
+    fn look(&self) -> Result<Sight, W::Error> {
+        if let Some(group) = Group::read(&self.window)? {
+            return Ok(group.map_or_else(Sight::Nothing, Sight::Group));
+        }
+        let locate = || Inboxes::locate(&self.window, self.second.as_ref());
+        Ok(match locate()?.map(|inboxes| Link::read(&inboxes)) {
+            Ok(Ok(link)) => Sight::Link(link),
+            Ok(Err(Error::Window(error))) => return Err(error),
+            Ok(Err(_)) => {
+                let changed = "the header changed while it was being read: look again";
+                Sight::Nothing(locate()?.err().unwrap_or(Finding::new(
+                    Kind::Unknown,
+                    None,
+                    changed,
+                )))
+            }
+            Err(finding) => Sight::Nothing(finding),
+        })
+    }
+
+    /// Runs `look` in the middle of `interval`. If no counter moved, what it saw was at rest.
+    fn watch<T>(
+        &self,
+        interval: Duration,
+        look: impl FnOnce() -> Result<T, W::Error>,
+    ) -> Result<(Option<Activity>, T), W::Error> {
+        let files = [Some(&self.window), self.second.as_ref()].map(|window| window?.backing());
+        let start = Instant::now();
+        let Some(before) = self.pulse(&files)? else { return Ok((None, look()?)) };
+        thread::sleep(interval / 2);
+        let seen = look()?;
+        thread::sleep(interval / 2);
+        let Some(after) = self.pulse(&files)? else { return Ok((None, seen)) };
+        let mut activity = Activity::between(&before, &after, start.elapsed());
+        if activity.is_lifeless()
+            && files[0].is_some()
+            && files.iter().flatten().all(host::is_unshared)
+        {
+            activity.millis = None;
+        }
+        Ok((Some(activity), seen))
+    }
+
+    /// Reads the counters and the locks, unless there is neither a link nor a group.
+    fn pulse(&self, files: &[Option<Backing>; 2]) -> Result<Option<Pulse>, W::Error> {
+        let claims = |ends| (0..ends).map(|end| host::is_claimed(files, end as u8)).collect();
+        if let Some(Ok(group)) = Group::read(&self.window)? {
+            let (operation, claimed) = (Some(group.front()), claims(group.ranks.len()));
+            return Ok(Some(Pulse { ends: [None; 2], operation, claimed }));
+        }
+        match Inboxes::locate(&self.window, self.second.as_ref())?.map(|found| found.statuses()) {
+            Ok(Ok(ends)) => Ok(Some(Pulse { ends, operation: None, claimed: claims(2) })),
+            Ok(Err(Error::Window(error))) => Err(error),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// What one look at a window found.
+enum Sight {
+    Link(Link),
+    Group(Group),
+    Nothing(Finding),
+}
+
+impl Sight {
+    fn report(self, activity: Option<&Activity>) -> Report {
+        match self {
+            Self::Link(mut link) => {
+                link.animate(activity);
+                Report { diagnosis: diagnose::link(&link), link: Some(link), group: None }
+            }
+            Self::Group(mut group) => {
+                group.animate(activity);
+                Report { diagnosis: vec![group.diagnose(activity)], link: None, group: Some(group) }
+            }
+            Self::Nothing(finding) => Report { link: None, group: None, diagnosis: vec![finding] },
+        }
+    }
+}
+
+fn copy<'a, W: Window + 'a>(
+    windows: impl IntoIterator<Item = &'a W>,
+    out: &mut impl io::Write,
+) -> Result<io::Result<()>, W::Error> {
+    const CHUNK: usize = 64 << 10;
+    let mut buf = vec![0; CHUNK];
+    for window in windows {
+        for at in (0..window.size()).step_by(CHUNK) {
+            let chunk = &mut buf[..CHUNK.min(window.size() - at)];
+            window.read(at, chunk)?;
+            if let Err(error) = out.write_all(chunk) {
+                return Ok(Err(error));
+            }
+        }
+    }
+    Ok(Ok(()))
+}

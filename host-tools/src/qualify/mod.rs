@@ -1,28 +1,52 @@
 //! Is this protocol safe on this hardware? Tests that try to refute a path's guarantees.
 //!
-//! [`run`] leads them, against a [`Peer`] at the link's other end. They can refute a guarantee,
-//! and never prove one.
+//! One [`End`] of a link leads them. The other serves them, or is firmware that steps a
+//! [`Peer`](dataflag_core::qualify::Peer). They can refute a guarantee, and never prove one.
+//!
+//! ```
+//! use dataflag::qualify::{End, Options};
+//! use dataflag::{Side, window::Mapped};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("link");
+//! dataflag::Options::new().create(&path)?;
+//! let peer = End::claim(Mapped::open(&path)?, None, Side::B)?;
+//! std::thread::spawn(move || peer.serve(None));
+//!
+//! let mut options = Options::default();
+//! options.each = std::time::Duration::from_millis(1);
+//! let report = End::claim(Mapped::open(&path)?, None, Side::A)?.lead(&options, |_, _| true)?;
+//! assert!(!report.refutes_stated(), "{report}");
+//! # Ok::<(), dataflag::Error>(())
+//! ```
 
 mod report;
 
-pub use dataflag_core::qualify::{Peer, Promise};
+pub use dataflag_core::qualify::Promise;
 pub use report::{Direction, Report, Trial};
 
-use dataflag_core::link::Side;
-use dataflag_core::qualify::{Tally, Test, Tester};
-use dataflag_core::window::{Guarantees, Window};
-use std::hash::{BuildHasher, RandomState};
+use crate::window::{Backing, Claim, Guarantees, HostWindow};
+use crate::{Error, ErrorKind, Result, Side};
+use dataflag_core::link::{Header, Status};
+use dataflag_core::qualify::{Peer, Tally, Test, Tester};
+use dataflag_core::{Error as CoreError, HeaderError};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
+
+/// The pause between two looks for the other end.
+const NAP: Duration = Duration::from_micros(200);
+/// How long an end that holds no lock is watched for signs of life.
+const GLANCE: Duration = Duration::from_millis(50);
+/// A fast writer runs out of numbers after this, so longer tests take several passes.
+const LONGEST_RUN: Duration = Duration::from_millis(100);
 
 /// How to run the tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// The tester's side of the link.
-    pub side: Side,
-    /// The guarantees to judge, in place of the windows' own.
+    /// The guarantees to judge, in place of those that a link would assume.
     pub stated: Option<Guarantees>,
-    /// How long each of the 44 tests runs.
+    /// How long each test runs.
     pub each: Duration,
     /// How long the peer may take to answer.
     pub timeout: Duration,
@@ -30,112 +54,169 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (each, timeout) = (Duration::from_millis(100), Duration::from_secs(5));
-        Self { side: Side::A, stated: None, each, timeout }
+        Self { stated: None, each: Duration::from_millis(100), timeout: Duration::from_secs(5) }
     }
 }
 
-/// Why the tests did not finish.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error<E> {
-    /// An access to a window failed.
-    #[error(transparent)]
-    Window(#[from] E),
-    /// The other end never answered.
-    #[error("side {0} does not answer: it must step a `qualify::Peer`, or run `qualify --serve`")]
-    NoPeer(Side),
-    /// The other end stopped answering.
-    #[error("side {0} stopped answering in the middle of the tests")]
-    PeerLost(Side),
-}
-
-/// Tests both directions between this end's `inbox` and its peer's, `outbox`.
-///
-/// Both must be formatted, and no other end may be attached in this one's place. `progress` is
-/// told how many of how many tests are done.
-///
-/// ```
-/// use dataflag::qualify::{self, Options, Peer};
-/// use dataflag::window::Memory;
-///
-/// let (a, b) = (Memory::<1024>::new(), Memory::<1024>::new());
-/// let mut options = Options::default();
-/// options.each = std::time::Duration::from_millis(1);
-/// let report = std::thread::scope(|scope| {
-///     scope.spawn(|| {
-///         let mut peer = Peer::new(b.window(), a.window());
-///         while peer.step() == Ok(false) {}
-///         while peer.step() == Ok(true) {}
-///     });
-///     qualify::run(a.window(), b.window(), &options, |_, _| {})
-/// })?;
-/// assert!(!report.refutes_stated(), "{report}");
-/// # Ok::<(), qualify::Error<std::convert::Infallible>>(())
-/// ```
-pub fn run<W: Window>(
+/// An end of a link, claimed for the tests. They end any session that it had.
+#[derive(Debug)]
+pub struct End<W> {
     inbox: W,
     outbox: W,
-    options: &Options,
-    mut progress: impl FnMut(usize, usize),
-) -> Result<Report, Error<W::Error>> {
-    let (own, peer) = (options.side, options.side.other());
-    let directions = [
-        (true, format!("{own} to {peer}"), options.stated.unwrap_or(outbox.guarantees())),
-        (false, format!("{peer} to {own}"), options.stated.unwrap_or(inbox.guarantees())),
-    ];
-    let mut tester = Tester::new(inbox, outbox, RandomState::new().hash_one(()) as u16)?;
-    let (mut done, total) = (0, 2 * Test::all().count());
-    let lead = || {
-        answer(&tester, options)?.ok_or(Error::NoPeer(peer))?;
-        let mut report = Report::new(Vec::new());
-        for (outbound, name, stated) in directions {
-            let mut trials = Vec::new();
-            for test in Test::all() {
-                progress(done, total);
-                let tally = attempt(&mut tester, test, outbound, options)?;
-                let Tally { samples, violations, .. } = tally.ok_or(Error::PeerLost(peer))?;
-                let (samples, violations) = (samples.into(), violations.into());
-                trials.push(Trial::new(test.promise(), test.width(), samples, violations));
-                done += 1;
+    side: Side,
+    /// The file that holds the lock of the other end.
+    peer_file: Option<Backing>,
+    _claim: Option<Claim>,
+}
+
+impl<W: HostWindow> End<W> {
+    /// Claims `side` of the link in `window`. With a `peer_inbox`, that is this end's inbox alone.
+    ///
+    /// Nothing is written yet. It fails unless both headers are valid and the side is free.
+    pub fn claim(window: W, peer_inbox: Option<W>, side: Side) -> Result<Self> {
+        let size = Header::read(&window)?.layout.inbox_size();
+        let inbox_of = |window: &W, owner: Side| -> Result<W> {
+            let at = if peer_inbox.is_none() { owner as usize * size } else { 0 };
+            let short = HeaderError::Short { needed: at + size, size: window.size() };
+            let inbox = window.part(at, size).ok_or(Error::Link(CoreError::Header(short)))?;
+            match Header::read(&inbox)?.side {
+                found if found == owner => Ok(inbox),
+                found => Err(Error::Link(CoreError::Header(HeaderError::Side(found)))),
             }
-            report.directions.push(Direction::new(name, stated, trials));
+        };
+        let peer = peer_inbox.as_ref().unwrap_or(&window);
+        let (inbox, outbox) = (inbox_of(&window, side)?, inbox_of(peer, side.other())?);
+
+        let claim = window.backing().map(|file| file.claim(side as u8)).transpose()?;
+        let before = Status::read(&inbox)?;
+        sleep(GLANCE);
+        let after = Status::read(&inbox)?;
+        let still = (before.sender, before.receiver) == (after.sender, after.receiver);
+        if !still || !claim.as_ref().map_or(Ok(true), Claim::try_take)? {
+            return Err(Error::new(ErrorKind::Usage, format!("side {side} is already in use")));
         }
-        Ok(report)
-    };
-    let report: Result<_, Error<_>> = { lead }();
-    let finished = tester.finish();
-    report.and_then(|report| Ok(finished.map(|()| report)?))
+        Ok(Self { inbox, outbox, side, peer_file: peer.backing(), _claim: claim })
+    }
+
+    /// Whether this is a plain file with neither firmware nor a process at its other end.
+    pub fn lacks_peer(&self) -> Result<bool> {
+        let plain = self.inbox.backing().is_some_and(|file| file.reveals_death());
+        let Some(file) = self.peer_file.as_ref().filter(|file| plain && file.reveals_death())
+        else {
+            return Ok(false);
+        };
+        let firmware = Status::read(&self.outbox)?.terms.is_some_and(|terms| !terms.holds_lock());
+        Ok(!firmware && !file.claim(self.side.other() as u8)?.is_taken()?)
+    }
+
+    /// Waits up to `timeout` for the other end to lead, and takes part until it has finished.
+    pub fn serve(self, timeout: Option<Duration>) -> Result<()> {
+        let (mut peer, start) = (Peer::new(self.inbox, self.outbox), Instant::now());
+        while !peer.step().map_err(Into::into)? {
+            if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
+                let message =
+                    format!("timed out waiting for side {} to qualify", self.side.other());
+                return Err(Error::new(ErrorKind::Peer, message));
+            }
+            sleep(NAP);
+        }
+        while peer.step().map_err(Into::into)? {}
+        Ok(())
+    }
+
+    /// Tests both directions. `progress` is told how many of how many tests are done, and says
+    /// whether to go on.
+    pub fn lead(
+        self,
+        options: &Options,
+        progress: impl FnMut(usize, usize) -> bool,
+    ) -> Result<Report> {
+        // A link assumes the weaker of what its ends state. The last process's terms are history.
+        let firmware = Status::read(&self.inbox)?.peer_terms.filter(|terms| !terms.holds_lock());
+        let stated = |own: Guarantees, theirs: Option<Guarantees>| {
+            options.stated.unwrap_or(own.weaker(theirs.unwrap_or(own)))
+        };
+        let (own, peer) = (self.side, self.side.other());
+        let outbound = stated(self.outbox.guarantees(), firmware.map(|terms| terms.inbound()));
+        let inbound = stated(self.inbox.guarantees(), firmware.map(|terms| terms.outbound()));
+        let mut report = Report::new(vec![
+            Direction::new(format!("{own} to {peer}"), outbound, Vec::new()),
+            Direction::new(format!("{peer} to {own}"), inbound, Vec::new()),
+        ]);
+
+        let tester = Tester::new(self.inbox, self.outbox, crate::link::entropy() as u16);
+        let mut session = Session { tester: tester.map_err(Into::into)?, options, peer };
+        let tested = session.fill_in(&mut report, progress);
+        let finished = session.tester.finish().map_err(Into::into);
+        tested.and(finished).map(|()| report)
+    }
 }
 
-/// Runs one test, unless the peer fails to answer.
-fn attempt<W: Window>(
-    tester: &mut Tester<W>,
-    test: Test,
-    outbound: bool,
-    options: &Options,
-) -> Result<Option<Tally>, W::Error> {
-    tester.start(test, outbound)?;
-    if answer(tester, options)?.is_none() {
-        return Ok(None);
-    }
-    let start = Instant::now();
-    loop {
-        tester.step()?;
-        if start.elapsed() >= options.each {
-            tester.stop()?;
-            return answer(tester, options);
-        }
-    }
+struct Session<'a, W> {
+    tester: Tester<W>,
+    options: &'a Options,
+    peer: Side,
 }
 
-fn answer<W: Window>(tester: &Tester<W>, options: &Options) -> Result<Option<Tally>, W::Error> {
-    let start = Instant::now();
-    loop {
-        let late = start.elapsed() >= options.timeout;
-        match tester.answer()? {
-            None if !late => std::thread::sleep(Duration::from_micros(200)),
-            answer => return Ok(answer),
+impl<W: HostWindow> Session<'_, W> {
+    fn fill_in(
+        &mut self,
+        report: &mut Report,
+        mut progress: impl FnMut(usize, usize) -> bool,
+    ) -> Result<()> {
+        self.answer(
+            "does not answer: it must run `dataflag qualify --serve`, or step a `qualify::Peer`",
+        )?;
+        let passes = self.options.each.div_duration_f64(LONGEST_RUN).ceil().max(1.0) as u32;
+        let (mut done, total) = (0, 2 * Test::all().count() * passes as usize);
+        for direction in &mut report.directions {
+            direction.trials.extend(Test::all().map(|t| Trial::new(t.promise(), t.width(), 0, 0)));
+        }
+        for _ in 0..passes {
+            for (direction, outbound) in report.directions.iter_mut().zip([true, false]) {
+                for (trial, test) in direction.trials.iter_mut().zip(Test::all()) {
+                    if !progress(done, total) {
+                        return Err(Error::Link(CoreError::Cancelled));
+                    }
+                    let tally = self.run(test, outbound, self.options.each / passes)?;
+                    trial.samples += u64::from(tally.samples);
+                    trial.violations += u64::from(tally.violations);
+                    done += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, test: Test, outbound: bool, time: Duration) -> Result<Tally> {
+        const LOST: &str = "stopped answering in the middle of the tests";
+        self.tester.start(test, outbound).map_err(Into::into)?;
+        self.answer(LOST)?;
+        let start = Instant::now();
+        loop {
+            self.tester.step().map_err(Into::into)?;
+            if start.elapsed() >= time {
+                self.tester.stop().map_err(Into::into)?;
+                return self.answer(LOST);
+            }
+        }
+    }
+
+    /// Waits for the peer to follow the last command, and otherwise says `complaint` of it.
+    fn answer(&self, complaint: &str) -> Result<Tally> {
+        let start = Instant::now();
+        loop {
+            let late = start.elapsed() >= self.options.timeout;
+            match self.tester.answer().map_err(Into::into)? {
+                Some(tally) => return Ok(tally),
+                None if late => {
+                    return Err(Error::new(
+                        ErrorKind::Peer,
+                        format!("side {} {complaint}", self.peer),
+                    ));
+                }
+                None => sleep(NAP),
+            }
         }
     }
 }

@@ -1,33 +1,124 @@
 //! Any kind of window, chosen at run time.
 
-use super::{Backing, Guarantees, HostWindow, Mapped, Selection, Spec, Window, forward_window};
+use super::memory::Region;
+use super::{
+    Backing, DeviceMemory, Guarantees, HostWindow, Mapped, Order, Selection, Spec, Window,
+};
+use super::{forward_window, sysfs};
 use crate::{AccessError, Error, ErrorKind, Result};
+use std::path::Path;
 
 /// A window of whichever kind a [`Spec`] names.
+///
+/// ```no_run
+/// use dataflag::window::{Device, Selection};
+/// use dataflag::{Options, Receiver, Sender, Side};
+///
+/// let bar = Device::open(&"pci:03:00.0/2".parse()?, &Selection::default())?;
+/// let (mut tx, mut rx): (Sender<_>, Receiver<_>) = Options::new().attach(bar, Side::A)?.wait()?;
+/// tx.send(b"hello")?;
+/// println!("{:?}", rx.recv_vec()?);
+/// # Ok::<(), dataflag::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Device {
     /// A mapped file.
     File(Mapped),
+    /// A PCI BAR, a UIO map, physical memory or a character device.
+    Memory(DeviceMemory),
+    /// A target behind a debug probe.
+    #[cfg(feature = "probe")]
+    Probe(super::Probe),
 }
 
 impl Device {
     /// Opens part of an existing window. Nothing is read or written yet.
     pub fn open(spec: &Spec, selection: &Selection) -> Result<Self> {
-        match spec {
-            Spec::Path(path) => Mapped::open_part(path, selection).map(Self::File),
-            Spec::Cuda(_) | Spec::Sim => {
-                Err(Error::new(ErrorKind::Usage, format!("this command does not work on {spec}")))
+        let refuse = |message| Err(Error::new(ErrorKind::Usage, message));
+        let region = match spec {
+            Spec::Path(path) if spec.has_size() => {
+                return Mapped::open_part(path, selection).map(Self::File);
             }
+            // A driver may map its memory in any way, and behind any interconnect.
+            Spec::Path(path) => endless(path, 0, Order::Fenced, selection)?,
+            Spec::Pci { .. } | Spec::Uio { .. } | Spec::Mem(_) if !cfg!(target_os = "linux") => {
+                return refuse(format!("{spec} needs Linux"));
+            }
+            Spec::Pci { address, bar, combining } => {
+                sysfs::pci(address, *bar, *combining, selection)?
+            }
+            Spec::Uio { device, map } => sysfs::uio(*device, *map, selection)?,
+            Spec::Mem(address) => {
+                endless(sysfs::PHYSICAL_MEMORY.as_ref(), *address, Order::Ordered, selection)?
+            }
+            #[cfg(feature = "probe")]
+            Spec::Probe { chip, address } => {
+                return super::Probe::open(chip, *address, selection).map(Self::Probe);
+            }
+            #[cfg(not(feature = "probe"))]
+            Spec::Probe { .. } => {
+                return refuse(
+                    "this build has no probe support; build it with the `probe` feature".into(),
+                );
+            }
+            Spec::Cuda(_) | Spec::Sim => {
+                return refuse(format!("this command does not work on {spec}"));
+            }
+        };
+        if region.size < 4 {
+            return refuse(format!("this part of {spec} is empty"));
+        }
+        DeviceMemory::map(&region, selection.read_only).map(Self::Memory)
+    }
+
+    /// Like [`Device::open`], for a second window. If both lie behind a probe, they share it.
+    pub fn open_beside(&self, spec: &Spec, selection: &Selection) -> Result<Self> {
+        match (self, spec) {
+            #[cfg(feature = "probe")]
+            (Self::Probe(probe), Spec::Probe { address, .. }) => {
+                probe.beside(*address, selection).map(Self::Probe)
+            }
+            _ => Self::open(spec, selection),
         }
     }
 }
 
+/// A part of the memory from `base` on, in a file that does not say where that ends.
+fn endless(path: &Path, base: u64, order: Order, part: &Selection) -> Result<Region> {
+    let name = path.display();
+    if part.size.is_none() {
+        return Err(Error::new(
+            ErrorKind::Usage,
+            format!("{name} has no size of its own; give one"),
+        ));
+    }
+    let size = part.size_within((i64::MAX as u64).saturating_sub(base), name)?;
+    Ok(Region {
+        path: path.into(),
+        lock: path.into(),
+        start: base + part.offset,
+        skip: 0,
+        size,
+        order,
+    })
+}
+
+/// Evaluates `$body` with `$window` as whichever kind of window `$self` holds.
+macro_rules! any_kind {
+    ($self:ident, $window:ident => $body:expr) => {
+        match $self {
+            Self::File($window) => $body,
+            Self::Memory($window) => $body,
+            #[cfg(feature = "probe")]
+            Self::Probe($window) => $body,
+        }
+    };
+}
+
 macro_rules! through_kind {
     ($self:ident, $($call:tt)+) => {
-        match $self {
-            Self::File(window) => window.$($call)+.map_err(AccessError::from),
-        }
+        any_kind!($self, window => window.$($call)+.map_err(Into::into))
     };
 }
 
@@ -37,20 +128,19 @@ impl Window for Device {
     const MAX_ATOMIC: usize = Mapped::MAX_ATOMIC;
 
     fn size(&self) -> usize {
-        match self {
-            Self::File(window) => window.size(),
-        }
+        any_kind!(self, window => window.size())
     }
 
     fn guarantees(&self) -> Guarantees {
-        match self {
-            Self::File(window) => window.guarantees(),
-        }
+        any_kind!(self, window => window.guarantees())
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
         match self {
             Self::File(window) => window.part(offset, size).map(Self::File),
+            Self::Memory(window) => window.part(offset, size).map(Self::Memory),
+            #[cfg(feature = "probe")]
+            Self::Probe(window) => window.part(offset, size).map(Self::Probe),
         }
     }
 
@@ -59,8 +149,6 @@ impl Window for Device {
 
 impl HostWindow for Device {
     fn backing(&self) -> Option<Backing> {
-        match self {
-            Self::File(window) => window.backing(),
-        }
+        any_kind!(self, window => window.backing())
     }
 }

@@ -21,6 +21,11 @@ impl Backing {
         Self { path, identity: sys::identity(metadata), offset, regular: metadata.is_file() }
     }
 
+    /// The backing of device memory, even where its file looks like a regular one, as in sysfs.
+    pub(super) fn of_device(path: &Path, metadata: &Metadata, offset: u64) -> Self {
+        Self { regular: false, ..Self::new(path, metadata, offset) }
+    }
+
     /// The backing of a window that starts `bytes` further on.
     pub(crate) fn further(&self, bytes: u64) -> Self {
         Self { offset: self.offset + bytes, ..self.clone() }

@@ -2,15 +2,26 @@
 
 mod create;
 mod device;
+mod list;
 mod lock;
 mod mapped;
+mod memory;
+#[cfg(feature = "probe")]
+mod probe;
 mod spec;
+mod sysfs;
+mod width;
 
 pub use dataflag_core::window::*;
 pub use device::Device;
+pub use list::Listing;
 pub use lock::{Backing, Claim};
 pub use mapped::Mapped;
+pub use memory::DeviceMemory;
+#[cfg(feature = "probe")]
+pub use probe::Probe;
 pub use spec::{Selection, Spec};
+pub use width::Width;
 
 /// A window that the host's links can use.
 ///
@@ -25,6 +36,12 @@ pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> + Se
 
 impl HostWindow for Ram<'_> {}
 impl HostWindow for Mmio<'_> {}
+
+/// The error of a write to a window that was opened for reading.
+#[cold]
+fn read_only() -> crate::AccessError {
+    crate::AccessError::new("the window was opened for reading only")
+}
 
 /// Implements the accesses and barriers of [`Window`] through `$through!(self, method(arguments))`.
 macro_rules! forward_window {

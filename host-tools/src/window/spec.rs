@@ -9,18 +9,95 @@ use std::{fmt, path::PathBuf, str::FromStr};
 /// use dataflag::window::Spec;
 ///
 /// assert_eq!("cuda:1".parse::<Spec>()?, Spec::Cuda(1));
+/// assert_eq!("pci:3:0.0/2,wc".parse::<Spec>()?.to_string(), "pci:0000:03:00.0/2,wc");
 /// assert_eq!("/dev/shm/link0".parse::<Spec>()?, Spec::Path("/dev/shm/link0".into()));
 /// # Ok::<(), dataflag::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Spec {
-    /// `PATH`: a file.
+    /// `PATH`: a file, or a character device that can be mapped.
     Path(PathBuf),
+    /// `pci:0000:03:00.0/2` or `pci:03:00.0/2,wc`: a PCI BAR, through sysfs.
+    Pci {
+        /// The device's name in sysfs.
+        address: String,
+        /// The BAR's number, from 0 to 5.
+        bar: u8,
+        /// Whether to map it write-combining.
+        combining: bool,
+    },
+    /// `uio:0/1`: a map of a UIO device.
+    Uio {
+        /// The device's number.
+        device: u32,
+        /// The map's number.
+        map: u32,
+    },
+    /// `mem:0x80000000`: physical memory from this address on.
+    Mem(u64),
+    /// `probe:CHIP@0x20000000`: a target's memory, through a debug probe.
+    Probe {
+        /// The chip's name in probe-rs.
+        chip: String,
+        /// The address on the target's bus.
+        address: u64,
+    },
     /// `cuda:N`: memory shared with a kernel on a GPU.
     Cuda(usize),
     /// `sim:`: the simulated fabric.
     Sim,
+}
+
+impl Spec {
+    /// Whether the window says where it ends. Physical memory and character devices do not, so
+    /// opening them takes a [`Selection::size`].
+    pub fn has_size(&self) -> bool {
+        match self {
+            #[cfg(unix)]
+            Self::Path(path) => !path.metadata().is_ok_and(|metadata| {
+                std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type())
+            }),
+            Self::Mem(_) => false,
+            _ => true,
+        }
+    }
+}
+
+/// A number of digits alone: the standard parser would take a sign too.
+fn number<T: TryFrom<u64>>(text: &str, radix: u32) -> Option<T> {
+    u64::from_str_radix(text, radix).ok().filter(|_| !text.starts_with('+'))?.try_into().ok()
+}
+
+/// An aligned address, in hexadecimal after `0x` and otherwise in decimal.
+fn address(text: &str) -> Option<u64> {
+    let text = text.to_ascii_lowercase().replace('_', "");
+    let address = text.strip_prefix("0x").map_or(number(&text, 10), |digits| number(digits, 16));
+    address.filter(|address: &u64| address.is_multiple_of(4))
+}
+
+fn pci(text: &str) -> Option<Spec> {
+    let text = text.to_ascii_lowercase();
+    let (text, combining) = text.strip_suffix(",wc").map_or((&*text, false), |text| (text, true));
+    let (text, bar) = text.split_once('/')?;
+    let (text, function) = text.split_once('.')?;
+    let (text, device) = text.rsplit_once(':')?;
+    let (domain, bus) = text.split_once(':').unwrap_or(("0", text));
+    let below = |text, limit| number::<u32>(text, 16).filter(|&number| number < limit);
+    let (domain, bus) = (below(domain, u32::MAX)?, below(bus, 256)?);
+    let address =
+        format!("{domain:04x}:{bus:02x}:{:02x}.{}", below(device, 32)?, below(function, 8)?);
+    Some(Spec::Pci { address, bar: below(bar, 6)? as u8, combining })
+}
+
+fn uio(text: &str) -> Option<Spec> {
+    let (device, map) = text.split_once('/').unwrap_or((text, "0"));
+    Some(Spec::Uio { device: number(device, 10)?, map: number(map, 10)? })
+}
+
+fn probe(text: &str) -> Option<Spec> {
+    let (chip, at) = text.split_once('@').filter(|(chip, _)| !chip.is_empty())?;
+    Some(Spec::Probe { chip: chip.into(), address: address(at)? })
 }
 
 impl FromStr for Spec {
@@ -30,6 +107,13 @@ impl FromStr for Spec {
         let wrong = |form: &str| Error::new(ErrorKind::Usage, format!("expected {form}"));
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
+            "pci" => pci(rest).ok_or_else(|| wrong("pci:DEVICE/BAR[,wc], such as pci:03:00.0/2")),
+            "uio" => uio(rest).ok_or_else(|| wrong("uio:DEVICE/MAP, such as uio:0/1")),
+            "mem" => (address(rest).map(Self::Mem))
+                .ok_or_else(|| wrong("mem:ADDRESS, a multiple of 4 such as mem:0x80000000")),
+            "probe" => probe(rest).ok_or_else(|| {
+                wrong("probe:CHIP@ADDRESS, a multiple of 4 such as probe:Cortex-M4@0x20000000")
+            }),
             "cuda" => rest.parse().map(Self::Cuda).map_err(|_| wrong("cuda:N, such as cuda:0")),
             "sim" if rest.is_empty() => Ok(Self::Sim),
             "sim" => Err(wrong("sim: with nothing after it")),
@@ -43,6 +127,12 @@ impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(path) => path.display().fmt(f),
+            Self::Pci { address, bar, combining } => {
+                write!(f, "pci:{address}/{bar}{}", if *combining { ",wc" } else { "" })
+            }
+            Self::Uio { device, map } => write!(f, "uio:{device}/{map}"),
+            Self::Mem(address) => write!(f, "mem:{address:#x}"),
+            Self::Probe { chip, address } => write!(f, "probe:{chip}@{address:#x}"),
             Self::Cuda(gpu) => write!(f, "cuda:{gpu}"),
             Self::Sim => f.write_str("sim:"),
         }
@@ -59,6 +149,12 @@ pub struct Selection {
     pub size: Option<usize>,
     /// Whether to leave the memory alone, which needs no permission to write.
     pub read_only: bool,
+    /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`, unless there is only one.
+    pub probe: Option<String>,
+    /// The probe's access port, unless it is that of the chip's first core.
+    pub access_port: Option<u64>,
+    /// The probe's clock, unless it is to keep its own.
+    pub speed_khz: Option<u32>,
 }
 
 impl Selection {
@@ -78,6 +174,35 @@ impl Selection {
                 let message = format!("{name} has {whole} B, so {end:#x} is past its end");
                 Err(Error::new(ErrorKind::Io, message))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_normalised_and_round_trip() {
+        for (text, name) in [
+            ("PCI:3:1F.2/0,WC", "pci:0000:03:1f.2/0,wc"),
+            ("pci:10000:e1:00.0/5", "pci:10000:e1:00.0/5"),
+            ("uio:3", "uio:3/0"),
+            ("mem:0X8000_0000", "mem:0x80000000"),
+            ("probe:nRF52840_xxAA@4096", "probe:nRF52840_xxAA@0x1000"),
+            ("./pci:3", "./pci:3"),
+        ] {
+            let spec: Spec = text.parse().unwrap();
+            assert_eq!((spec.to_string().as_str(), name.parse::<Spec>().unwrap()), (name, spec));
+        }
+    }
+
+    #[test]
+    fn a_malformed_name_is_never_taken_for_a_path() {
+        let pci = ["pci:", "pci:03:00.0", "pci:03:00.0/6", "pci:03:20.0/0", "pci:../03:00.0/0"];
+        let rest = ["uio:a", "uio:0/+1", "mem:", "mem:0x2", "probe:@0", "probe:chip", "probe:c@1"];
+        for text in pci.into_iter().chain(rest) {
+            assert_eq!(text.parse::<Spec>().unwrap_err().kind(), ErrorKind::Usage, "{text}");
         }
     }
 }

@@ -1,0 +1,89 @@
+//! `dataflag dump`.
+
+use super::inspect::{Subject, SubjectArgs};
+use crate::{fail, output, usage};
+use anyhow::{Context, Result};
+use dataflag::ErrorKind;
+use dataflag::inspect::Inspector;
+use dataflag::window::{Device, Mapped, Selection, Spec, Window};
+use std::io::{self, IsTerminal, Write};
+use std::{fs::File, path::Path, path::PathBuf};
+
+/// How much of a device to copy when there is no header to say, and no `--size`.
+const HEADLESS: usize = 4096;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The file to write, or - for stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Write the bytes alone, without the record of which ends were running
+    #[arg(long)]
+    raw: bool,
+    /// Replace a file that is not a dump
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    subject: SubjectArgs,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let source = &args.subject.window;
+    let (mut window, mut second) = source.open(true)?;
+    // What lies beyond a device's link may be registers that mind being read.
+    for window in [&mut window].into_iter().chain(&mut second) {
+        if source.size.is_none() && !matches!(window, Device::File(_)) {
+            let extent = Inspector::new(window.clone()).extent()?;
+            let size = extent.unwrap_or(HEADLESS).min(window.size());
+            *window = window.part(0, size).context("the window cannot be divided")?;
+        }
+    }
+    let mut subject = args.subject.subject(window, second)?;
+    subject.interval = subject.interval.filter(|_| !args.raw);
+
+    let path = &args.output;
+    let cannot_write = || format!("cannot write {}", path.display());
+    if path == Path::new("-") {
+        if io::stdout().is_terminal() {
+            return Err(usage("a dump is binary: redirect stdout, or name a file"));
+        }
+        return write(&subject, io::stdout().lock(), "cannot write to stdout");
+    }
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        let special = File::options().write(true).open(path).with_context(cannot_write)?;
+        return write(&subject, special, &cannot_write());
+    }
+    check_replaceable(args)?;
+    // A dump that fails leaves an earlier one as it was.
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+    let draft = tempfile::NamedTempFile::new_in(folder).with_context(cannot_write)?;
+    write(&subject, draft.as_file(), &cannot_write())?;
+    let file = draft.persist(path).map_err(|error| error.error).with_context(cannot_write)?;
+    output::say(format_args!("wrote {} B to {}", file.metadata()?.len(), path.display()));
+    Ok(())
+}
+
+fn write(subject: &Subject, mut out: impl Write, cannot_write: &str) -> Result<()> {
+    let written = subject.inspector.dump(subject.interval, &mut out)?;
+    written.and_then(|()| out.flush()).context(cannot_write.to_owned())
+}
+
+fn check_replaceable(args: &Args) -> Result<()> {
+    let Ok(output) = args.output.canonicalize() else { return Ok(()) };
+    let source = &args.subject.window;
+    let is_output = |spec: &Spec| matches!(spec, Spec::Path(path) if path.canonicalize().is_ok_and(|path| path == output));
+    if is_output(&source.window) || source.peer_window.as_ref().is_some_and(is_output) {
+        return Err(usage("the dump would replace the window itself"));
+    }
+    let mut selection = Selection::default();
+    selection.read_only = true;
+    let old = Mapped::open_part(&output, &selection);
+    if args.force
+        || old.is_ok_and(|old| old.size() == 0 || Inspector::new(old).is_dump() == Ok(true))
+    {
+        return Ok(());
+    }
+    let message =
+        format!("{} exists and is not a dump; use --force to replace it", args.output.display());
+    Err(fail(ErrorKind::Io, message))
+}

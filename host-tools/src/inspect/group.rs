@@ -1,0 +1,232 @@
+//! A group: which rank died or fell behind, and in which operation.
+
+#[cfg(feature = "serde")]
+use super::json;
+use super::text::plural;
+use super::{Activity, Finding, Kind, Life};
+use dataflag_core::group::{self, Call, Cause, Layout, State, Status};
+use dataflag_core::{Fault, window::Window};
+use std::fmt;
+
+/// The state of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Group {
+    /// What its headers say.
+    #[cfg_attr(feature = "serde", serde(rename = "header", serialize_with = "json::group_layout"))]
+    pub layout: Layout,
+    /// Each rank, in order.
+    pub ranks: Vec<Rank>,
+}
+
+/// One rank of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Rank {
+    /// Whether its process still runs.
+    pub life: Life,
+    /// The words of its inbox.
+    #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "json::rank"))]
+    pub status: Status,
+}
+
+impl Rank {
+    fn number(&self) -> usize {
+        self.status.header.rank
+    }
+
+    /// The number of the operation that it is in, or of its last.
+    pub(super) fn operation(&self) -> u64 {
+        self.status.call.as_ref().map_or(0, Call::number)
+    }
+}
+
+impl Group {
+    /// Reads every rank, if `window` holds a group. Fails with the finding if that is not whole.
+    pub(super) fn read<W: Window>(window: &W) -> Result<Option<Result<Self, Finding>>, W::Error> {
+        let layout = match group::Header::read(window) {
+            Ok(header) => header.layout,
+            Err(group::Error::Link(dataflag_core::Error::Window(error))) => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        let mut ranks = Vec::new();
+        for rank in 0..layout.ranks {
+            match Status::of_rank(window, rank) {
+                Ok(status) => ranks.push(Rank { life: Life::Unknown, status }),
+                Err(group::Error::Link(dataflag_core::Error::Window(error))) => return Err(error),
+                Err(error) => {
+                    let why = error.map_window(|_| "");
+                    let text = format!("the inbox of rank {rank} cannot be read: {why}");
+                    return Ok(Some(Err(blame(Kind::DamagedHeader, rank, text))));
+                }
+            }
+        }
+        Ok(Some(Ok(Self { layout, ranks })))
+    }
+
+    /// Adds what locks show.
+    pub(super) fn animate(&mut self, activity: Option<&Activity>) {
+        let Some(locked) = activity.and_then(|activity| activity.locked_ranks) else { return };
+        for (rank, locked) in self.ranks.iter_mut().zip(locked) {
+            rank.life = match rank.status.state {
+                _ if locked => Life::Alive,
+                State::Absent => Life::Unknown,
+                _ if rank.status.holds_lock => Life::Gone,
+                _ => Life::Unknown,
+            };
+        }
+    }
+
+    /// The number of the latest operation that any rank has called.
+    pub(super) fn front(&self) -> u64 {
+        self.ranks.iter().map(Rank::operation).max().unwrap_or(0)
+    }
+
+    fn those(&self, keep: impl Fn(&Rank) -> bool) -> Vec<&Rank> {
+        self.ranks.iter().filter(|rank| keep(rank)).collect()
+    }
+
+    /// The likeliest cause of whatever is wrong.
+    pub(super) fn diagnose(&self, activity: Option<&Activity>) -> Finding {
+        let joining =
+            self.those(|rank| rank.status.state == State::Joining && rank.life != Life::Gone);
+        let moving = activity.and_then(|seen| Some((seen.operations, seen.millis?)));
+        if let Some((operations @ 1.., millis)) = moving {
+            let rate = f64::from(operations) * 1000.0 / f64::from(millis);
+            return Finding::new(
+                Kind::Flowing,
+                None,
+                format!("about {rate:.0} operations a second"),
+            );
+        }
+        if !joining.is_empty() {
+            let absent =
+                self.those(|rank| rank.status.state != State::Joining || rank.life == Life::Gone);
+            if let Some(first) = absent.first() {
+                let text = format!(
+                    "{} not joined; {} waiting",
+                    list(&absent, "has", "have"),
+                    list(&joining, "is", "are")
+                );
+                return blame(Kind::NeverAttached, first.number(), text);
+            }
+        }
+        let failed = self.those(|rank| rank.status.state == State::Failed);
+        if let Some(failure) = failed.iter().find_map(|rank| rank.status.last_failure) {
+            let kind = match failure.cause {
+                Cause::Broken(Fault::PeerGone) => Kind::PeerDead,
+                Cause::Absent => Kind::RankBehind,
+                _ => Kind::Fault,
+            };
+            return blame(kind, failure.rank, failure.to_string());
+        }
+        self.stuck().unwrap_or_else(|| self.at_rest())
+    }
+
+    /// Whom the ranks wait for, before any of them has found out.
+    fn stuck(&self) -> Option<Finding> {
+        let busy = self.those(|rank| rank.status.state == State::Busy);
+        let call = busy.iter().filter_map(|rank| rank.status.call).min_by_key(Call::number)?;
+        let (number, operation) = (call.number(), format!("operation {}, {call}", call.number()));
+        let behind = self.those(|rank| rank.operation() < number);
+        // A rank that finished its part may have exited in good order.
+        if let Some(dead) = behind.iter().chain(&busy).find(|rank| rank.life == Life::Gone) {
+            let text = match dead.status.call.filter(|_| dead.operation() >= number) {
+                Some(own) => format!("did not finish operation {}, {own}", own.number()),
+                None => format!("never called {operation}"),
+            };
+            return Some(blame(
+                Kind::PeerDead,
+                dead.number(),
+                format!("rank {} is gone, and {text}", dead.number()),
+            ));
+        }
+        let waiting = list(&busy, "waits", "wait");
+        Some(match behind.first() {
+            Some(first) => {
+                let text =
+                    format!("{} not called {operation}; {waiting}", list(&behind, "has", "have"));
+                blame(Kind::RankBehind, first.number(), text)
+            }
+            None => Finding::new(
+                Kind::Unknown,
+                None,
+                format!(
+                    "every rank has called {operation}, and {waiting}: it is a long one, or a rank has stopped in it"
+                ),
+            ),
+        })
+    }
+
+    fn at_rest(&self) -> Finding {
+        let (kind, text) = match self.front() {
+            _ if self.ranks.iter().all(|rank| rank.status.state == State::Absent) => {
+                (Kind::NeverAttached, "the group is formatted, and no rank has ever joined".into())
+            }
+            _ if self.ranks.iter().any(|rank| rank.status.state != State::Idle) => {
+                (Kind::Unknown, "some ranks began to join, and have not finished".into())
+            }
+            last if self.ranks.iter().all(|rank| rank.life == Life::Gone) => (
+                Kind::Closed,
+                format!("every rank has exited, after {}", plural(last, "operation")),
+            ),
+            last => match self.ranks.iter().find(|rank| rank.life == Life::Gone) {
+                Some(gone) => {
+                    let text = format!(
+                        "rank {} is gone, after operation {}",
+                        gone.number(),
+                        gone.operation()
+                    );
+                    return blame(Kind::PeerDead, gone.number(), text);
+                }
+                None => (
+                    Kind::Idle,
+                    format!("no rank is in an operation, after {}", plural(last, "operation")),
+                ),
+            },
+        };
+        Finding::new(kind, None, text)
+    }
+}
+
+fn blame(kind: Kind, rank: usize, text: String) -> Finding {
+    Finding { rank: Some(rank), ..Finding::new(kind, None, text) }
+}
+
+/// Names the first few of `ranks`, and adds the verb that goes with `one` or with `many`.
+fn list(ranks: &[&Rank], one: &str, many: &str) -> String {
+    const NAMED: usize = 8;
+    let names: Vec<_> = ranks.iter().take(NAMED).map(|rank| rank.number().to_string()).collect();
+    match ranks.len() {
+        1 => format!("rank {} {one}", names[0]),
+        ..=NAMED => format!("ranks {} {many}", names.join(", ")),
+        all => format!("ranks {} and {} more {many}", names.join(", "), all - NAMED),
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ranks, link) = (plural(self.layout.ranks as u64, "rank"), self.layout.link);
+        let slots = plural(link.slots as u64, "slot");
+        writeln!(
+            f,
+            "group: {ranks}, {}, {slots} of {} B between each two\n",
+            link.protocol, link.slot_size
+        )?;
+        writeln!(f, "rank  state    life     awaits   operation")?;
+        for rank @ Rank { life, status } in &self.ranks {
+            let awaited = status.awaited.map_or("-".to_owned(), |rank| rank.to_string());
+            let call =
+                status.call.map_or("-".to_owned(), |call| format!("{}: {call}", call.number()));
+            writeln!(
+                f,
+                "{:>4}  {:<7}  {life:<7}  {awaited:>6}   {call}",
+                rank.number(),
+                status.state.to_string()
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Device memory that the kernel maps: a PCI BAR, a UIO map, physical memory or a driver's own.
+
+#![allow(unsafe_code)]
+
+use super::{Access, Backing, Guarantees, HostWindow, Mmio, Order, Window};
+use crate::{AccessError, Error, ErrorKind, Result};
+use memmap2::{MmapOptions, MmapRaw};
+use std::{fs::File, io, path::PathBuf, sync::Arc};
+
+/// A window on device memory. [`Device::open`](super::Device::open) makes one.
+///
+/// Every access is one aligned 32-bit word, with the architecture's device barriers between them,
+/// which also empty write-combining buffers. A device that has gone away reads as all ones, which
+/// a link reports as [`Fault::LinkDown`](crate::Fault::LinkDown).
+#[derive(Clone, Debug)]
+pub struct DeviceMemory {
+    mmio: Mmio<'static>,
+    map: Arc<Map>,
+}
+
+#[derive(Debug)]
+struct Map {
+    memory: MmapRaw,
+    /// The bytes of the mapping before the window.
+    skip: usize,
+    backing: Backing,
+    order: Order,
+    read_only: bool,
+}
+
+/// Where to find some device memory.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Region {
+    /// The file to map, and the one to lock, which all ways to map the same memory share.
+    pub path: PathBuf,
+    pub lock: PathBuf,
+    /// Where in the file the mapping starts, and how much of it comes before the window.
+    pub start: u64,
+    pub skip: usize,
+    pub size: usize,
+    pub order: Order,
+}
+
+impl DeviceMemory {
+    pub(super) fn map(region: &Region, read_only: bool) -> Result<Self> {
+        let mut open = File::options();
+        open.read(true).write(!read_only);
+        // This makes a mapping of physical memory uncached.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut open, libc::O_SYNC);
+        let file = open.open(&region.path).map_err(|error| explain(region, "open", error))?;
+
+        let mut options = MmapOptions::new();
+        options.offset(region.start).len(region.skip.saturating_add(region.size));
+        let memory =
+            if read_only { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
+        let memory = memory.map_err(|error| explain(region, "map", error))?;
+        // SAFETY: the range is mapped for as long as `map` lives, which outlasts every copy of
+        // `mmio`, as none leaves this module. Each write checks `read_only` first. The memory is a
+        // device's, so nothing else in this program lives there.
+        let mmio =
+            unsafe { Mmio::from_raw(memory.as_mut_ptr().wrapping_add(region.skip), region.size) };
+
+        let lock = region.lock.metadata().map_err(|error| explain(region, "open", error))?;
+        let backing = Backing::of_device(&region.lock, &lock, region.start + region.skip as u64);
+        let map = Map { memory, skip: region.skip, backing, order: region.order, read_only };
+        Ok(Self { mmio, map: Arc::new(map) })
+    }
+
+    /// The window's address.
+    pub(super) fn as_ptr(&self) -> *mut u8 {
+        self.mmio.as_ptr()
+    }
+
+    #[inline]
+    pub(super) fn check_writable(&self) -> Result<(), AccessError> {
+        if self.map.read_only { Err(super::read_only()) } else { Ok(()) }
+    }
+}
+
+/// The error of a failed `action` on a region's file, with its cure.
+fn explain(region: &Region, action: &str, error: io::Error) -> Error {
+    const EPERM: Option<i32> = Some(1);
+    const ENODEV: Option<i32> = Some(19);
+    let physical = region.path.as_os_str() == super::sysfs::PHYSICAL_MEMORY;
+    let cure = match (action, error.kind(), error.raw_os_error()) {
+        (.., EPERM) if super::sysfs::is_locked_down() => {
+            "kernel lockdown forbids it; turn off Secure Boot or the lockdown= boot option, or bind \
+             a UIO driver and use uio:"
+        }
+        ("map", _, EPERM) if physical => {
+            "the kernel keeps RAM, and what a driver has claimed, to itself; reserve the range at \
+             boot, or boot with iomem=relaxed"
+        }
+        (_, io::ErrorKind::PermissionDenied, _) if physical => "run as root",
+        (_, io::ErrorKind::PermissionDenied, _) => {
+            "run as root, or give your user the file with a udev rule"
+        }
+        ("open", io::ErrorKind::NotFound, _) if physical => "the kernel needs CONFIG_DEVMEM",
+        ("map", _, ENODEV) => "its driver does not let it be mapped",
+        ("map", io::ErrorKind::InvalidInput, _) => {
+            "the range may be past its end, or held by a driver; check the offset and the size, or \
+             unbind the driver"
+        }
+        _ => return Error::io(format!("cannot {action} {}", region.path.display()))(error),
+    };
+    Error::new(ErrorKind::Io, format!("cannot {action} {}: {error}; {cure}", region.path.display()))
+}
+
+impl Window for DeviceMemory {
+    type Error = AccessError;
+
+    const MAX_ATOMIC: usize = Mmio::MAX_ATOMIC;
+
+    fn size(&self) -> usize {
+        self.mmio.size()
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        Guarantees::new(4, self.map.order).with_access(Access::Word)
+    }
+
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { mmio: self.mmio.part(offset, size)?, map: self.map.clone() })
+    }
+
+    #[inline]
+    fn load(&self, offset: usize) -> Result<u32, AccessError> {
+        Ok(self.mmio.load(offset)?)
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, word: u32) -> Result<(), AccessError> {
+        self.check_writable()?;
+        Ok(self.mmio.store(offset, word)?)
+    }
+
+    fn fence(&self) -> Result<(), AccessError> {
+        Ok(self.mmio.fence()?)
+    }
+
+    fn release(&self) -> Result<(), AccessError> {
+        Ok(self.mmio.release()?)
+    }
+
+    fn acquire(&self) -> Result<(), AccessError> {
+        Ok(self.mmio.acquire()?)
+    }
+
+    /// A barrier only sends posted writes on their way. A read from the device waits for them.
+    fn complete(&self) -> Result<(), AccessError> {
+        self.fence()?;
+        self.load(0)?;
+        self.acquire()
+    }
+
+    fn notify(&self) -> Result<(), AccessError> {
+        Ok(self.mmio.notify()?)
+    }
+}
+
+impl HostWindow for DeviceMemory {
+    fn backing(&self) -> Option<Backing> {
+        let offset = self.as_ptr().addr() - self.map.memory.as_ptr().addr() - self.map.skip;
+        Some(self.map.backing.further(offset as u64))
+    }
+}

@@ -1,0 +1,182 @@
+//! A target's RAM behind a debug probe.
+
+mod target;
+mod worker;
+
+use super::{Access, Guarantees, HostWindow, Listing, Order, Selection, Window};
+use crate::{AccessError, Error, ErrorKind, Result};
+use probe_rs::config::{MemoryRegion, Registry, RegistryError};
+use probe_rs::probe::list::{Accessibility, Lister};
+use probe_rs::{Target, probe::DebugProbeSelector};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use worker::Worker;
+
+/// A window on a target's RAM, through probe-rs. [`Device::open`](super::Device::open) makes one.
+///
+/// Accesses are aligned 32-bit words, and reach the target in the order of issue. Writes wait in a
+/// queue, where neighbours merge into one transfer, until the next read, fence or
+/// [`notify`](Window::notify). The target is never reset, and a core behind an Arm debug port is
+/// never halted.
+///
+/// After a bus fault or the loss of the probe, every access fails in the same way.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    worker: Arc<Mutex<Worker>>,
+    target: Arc<Target>,
+    address: u64,
+    size: usize,
+    read_only: bool,
+}
+
+/// The size of a part of the target's memory that starts at `address`, and the part's address.
+fn place(target: &Target, address: u64, part: &Selection) -> Result<(u64, usize)> {
+    // Where the chip's RAM is known, a window ends with it unless the caller says otherwise.
+    let first = address.saturating_add(part.offset);
+    let end = match target.memory_region_by_address(first) {
+        Some(MemoryRegion::Ram(ram)) if part.size.is_none() => ram.range.end,
+        _ if address >> 32 == 0 => 1 << 32,
+        _ => u64::MAX,
+    };
+    let whole = (end - address).min(isize::MAX as u64);
+    Ok((first, part.size_within(whole, format_args!("the memory at {address:#x}"))? & !3))
+}
+
+impl Probe {
+    pub(super) fn open(chip: &str, address: u64, part: &Selection) -> Result<Self> {
+        let target =
+            Registry::from_builtin_families().get_target_by_name(chip).map_err(|error| {
+                let message = match error {
+                    RegistryError::ChipNotUnique(_, names) => {
+                        format!("{chip} could be any of {names}")
+                    }
+                    _ => format!(
+                        "probe-rs knows no chip {chip}; a core such as Cortex-M4 will do too"
+                    ),
+                };
+                Error::new(ErrorKind::Usage, message)
+            })?;
+        let (address, size) = place(&target, address, part)?;
+        let worker = Worker::start(select(part.probe.as_deref())?, target.clone(), part)?;
+        let (worker, target) = (Arc::new(Mutex::new(worker)), Arc::new(target));
+        Ok(Self { worker, target, address, size, read_only: part.read_only })
+    }
+
+    /// Another window on the same target. A probe can be opened only once.
+    pub(super) fn beside(&self, address: u64, part: &Selection) -> Result<Self> {
+        let (address, size) = place(&self.target, address, part)?;
+        Ok(Self { address, size, read_only: part.read_only, ..self.clone() })
+    }
+
+    fn worker(&self) -> MutexGuard<'_, Worker> {
+        self.worker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The target's address of `len` bytes at `offset`.
+    fn at(&self, offset: usize, len: usize) -> Result<u64, AccessError> {
+        if !offset.is_multiple_of(4) || offset.checked_add(len).is_none_or(|end| end > self.size) {
+            let reason = format!("{len} B at {offset:#x} are misaligned or outside the window");
+            return Err(AccessError::new(reason));
+        }
+        Ok(self.address + offset as u64)
+    }
+
+    fn queue(
+        &self,
+        offset: usize,
+        words: impl ExactSizeIterator<Item = u32>,
+    ) -> Result<(), AccessError> {
+        if self.read_only {
+            return Err(super::read_only());
+        }
+        self.worker().write(self.at(offset, 4 * words.len())?, words)
+    }
+}
+
+/// The probe that `selector` names, or the only one there is.
+fn select(selector: Option<&str>) -> Result<DebugProbeSelector> {
+    if let Some(text) = selector {
+        let wrong = format!("a probe is selected as VID:PID or VID:PID:SERIAL, not as {text}");
+        return text.parse().map_err(|_| Error::new(ErrorKind::Usage, wrong));
+    }
+    match &Lister::new().list_all()[..] {
+        [] => Err(Error::new(ErrorKind::Io, "no debug probe is plugged in")),
+        [probe] => Ok(probe.into()),
+        _ => {
+            let message =
+                "several probes are plugged in; pick one with --probe (see `dataflag list`)";
+            Err(Error::new(ErrorKind::Usage, message))
+        }
+    }
+}
+
+pub(super) fn list() -> impl Iterator<Item = Listing> {
+    Lister::new().list_all_with_access().into_iter().map(|probe| {
+        let window =
+            format!("probe:CHIP@ADDRESS --probe {}", DebugProbeSelector::from(&probe.info));
+        let note = match probe.accessibility {
+            Accessibility::Accessible => "",
+            _ => ", no permission: install probe-rs's udev rules",
+        };
+        Listing::new("probe", window, None, format!("{}{note}", probe.info.identifier))
+    })
+}
+
+impl Window for Probe {
+    type Error = AccessError;
+
+    const MAX_ATOMIC: usize = 4;
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        Guarantees::new(4, Order::Ordered).with_access(Access::Word)
+    }
+
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { address: self.at(offset, size).ok()?, size: size & !3, ..self.clone() })
+    }
+
+    fn load(&self, offset: usize) -> Result<u32, AccessError> {
+        let mut bytes = [0; 4];
+        self.read(offset, &mut bytes).map(|()| u32::from_le_bytes(bytes))
+    }
+
+    fn store(&self, offset: usize, word: u32) -> Result<(), AccessError> {
+        self.queue(offset, [word].into_iter())
+    }
+
+    fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), AccessError> {
+        self.worker().read(self.at(offset, buf.len())?, buf)
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) -> Result<(), AccessError> {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        self.queue(offset, data.chunks(4).map(word))
+    }
+
+    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), AccessError> {
+        self.queue(offset, std::iter::repeat_n(word, len / 4))
+    }
+
+    fn fence(&self) -> Result<(), AccessError> {
+        self.worker().flush()
+    }
+
+    /// The queue keeps its order, and a transfer ascends, so a flag may share one with its payload.
+    fn release(&self) -> Result<(), AccessError> {
+        Ok(())
+    }
+
+    /// A read has finished by the time that it returns.
+    fn acquire(&self) -> Result<(), AccessError> {
+        Ok(())
+    }
+
+    fn notify(&self) -> Result<(), AccessError> {
+        self.fence()
+    }
+}
+
+impl HostWindow for Probe {}
