@@ -1,10 +1,12 @@
 //! The WINDOW argument, and the flags that go with it.
 
-use crate::{parse, usage};
+use crate::{fail, parse, usage};
 use anyhow::Result;
-use dataflag::window::{Device, Guarantees, Order, Selection, Spec};
-use dataflag::{Side, core::group, core::link::Header};
+use dataflag::core::{Error as CoreError, HeaderError, group, link::Header};
+use dataflag::window::{Access, Device, Guarantees, Order, Selection, Spec};
+use dataflag::{ErrorKind, Side};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
@@ -80,6 +82,37 @@ impl WindowArgs {
         Ok((window, Some(peer)))
     }
 
+    /// Waits until the peer's window holds the inbox of `side`. An end writes there unseen.
+    pub(crate) fn await_peer_header(
+        &self,
+        peer: &Device,
+        side: Side,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let why = match Header::read(peer) {
+                Ok(header) if header.side == side => return Ok(()),
+                Ok(header) => HeaderError::Side(header.side),
+                Err(CoreError::Header(why)) => why,
+                Err(error) => return Err(dataflag::Error::from(error).into()),
+            };
+            let name = self.peer_window.as_ref().unwrap_or(&self.window);
+            let (kind, message) = match why {
+                HeaderError::Zeros if timeout.is_none_or(|timeout| start.elapsed() < timeout) => {
+                    std::thread::sleep(Duration::from_millis(10));
+                    continue;
+                }
+                HeaderError::Zeros => {
+                    (ErrorKind::Peer, format!("timed out waiting for {name} to be formatted"))
+                }
+                HeaderError::Ones => (ErrorKind::Peer, format!("{name}: {why}")),
+                _ => (ErrorKind::Io, format!("{name}: {why}")),
+            };
+            return Err(fail(kind, message));
+        }
+    }
+
     /// The bytes that the header at the start of `part` stands for, or else room for a header.
     fn link_size(&self, spec: &Spec, part: &Selection) -> Result<usize> {
         const FRONT: usize = 512;
@@ -110,9 +143,8 @@ pub(crate) struct GuaranteeArgs {
 impl GuaranteeArgs {
     /// A window's `default` guarantees, with what the user overrides.
     pub(crate) fn over(&self, default: Guarantees) -> Guarantees {
-        Guarantees::new(
-            self.atomic.unwrap_or(default.atomic()),
-            self.order.unwrap_or(default.order()),
-        )
+        // A window that stores single words makes nothing wider atomic.
+        let atomic = self.atomic.filter(|_| default.access() != Access::Word);
+        Guarantees::new(atomic.unwrap_or(default.atomic()), self.order.unwrap_or(default.order()))
     }
 }
