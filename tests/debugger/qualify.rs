@@ -2,6 +2,9 @@
 
 use crate::scenes::{Scene, stage};
 use crate::{command, eventually, outcome, run};
+use dataflag::core::qualify::{Peer, Promise, Test, Tester};
+use dataflag::sim::{Fabric, Port, Profile};
+use dataflag::window::{Guarantees, Order, Window};
 use std::fs;
 
 /// The widths at which a report saw `promise` broken.
@@ -78,4 +81,45 @@ fn it_leaves_alone_what_is_not_its_own() {
 fn firmware_that_does_not_cooperate_is_a_timeout() {
     let scene = stage("closed");
     run("qualify", &scene.path, "--timeout 50ms").refused(3, "side b does not answer");
+}
+
+/// The promises that the tests refute on a simulated fabric, with their narrowest widths.
+fn refuted_on(guarantees: Guarantees) -> Vec<(Promise, usize)> {
+    let fabric = Fabric::new(1, 2048);
+    let (a, b) = (fabric.port(Profile::new(guarantees)), fabric.port(Profile::new(guarantees)));
+    let inbox = |port: &Port, side: usize| port.part(side * 1024, 1024).unwrap();
+    let mut tester = Tester::new(inbox(&a, 0), inbox(&a, 1), 0).unwrap();
+    let mut peer = Peer::new(inbox(&b, 1), inbox(&b, 0));
+    let answer = |tester: &Tester<Port>, peer: &mut Peer<Port>| {
+        let mut answers = (0..100_000).map(|_| peer.step().and_then(|_| tester.answer()).unwrap());
+        answers.find_map(|answer| answer).unwrap()
+    };
+    answer(&tester, &mut peer);
+    let mut refuted: Vec<(Promise, usize)> = Vec::new();
+    for test in Test::all() {
+        tester.start(test, true).unwrap();
+        answer(&tester, &mut peer);
+        for _ in 0..100 {
+            tester.step().and_then(|()| peer.step()).unwrap();
+        }
+        tester.stop().unwrap();
+        let tally = answer(&tester, &mut peer);
+        assert_ne!(tally.samples, 0, "{test:?}");
+        if tally.violations != 0 && refuted.iter().all(|&(promise, _)| promise != test.promise()) {
+            refuted.push((test.promise(), test.width()));
+        }
+    }
+    refuted
+}
+
+#[test]
+fn the_tests_refute_what_a_fabric_does_not_promise_and_nothing_else() {
+    for (atomic, order, expected) in [
+        (512, Order::Ordered, &[][..]),
+        (64, Order::Ordered, &[(Promise::Atomic, 128)]),
+        (512, Order::Fenced, &[(Promise::Ordered, 8)]),
+        (8, Order::None, &[(Promise::Ordered, 8), (Promise::Fenced, 8), (Promise::Atomic, 16)]),
+    ] {
+        assert_eq!(refuted_on(Guarantees::new(atomic, order)), expected, "{atomic} B, {order}");
+    }
 }

@@ -28,6 +28,12 @@ pub(super) fn run(args: &Args) -> Result<()> {
     ][..];
     if args.folders.is_empty() {
         found.extend(Listing::devices());
+        #[cfg(feature = "cuda")]
+        found.extend(
+            crate::gpu::list()
+                .into_iter()
+                .map(|(name, about)| Listing::new("cuda", name, None, about)),
+        );
         // Not every system has the folder.
         found.extend(Listing::files(Path::new(SHARED_MEMORY)).unwrap_or_default());
     } else {

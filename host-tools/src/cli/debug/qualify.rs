@@ -60,7 +60,13 @@ pub(super) fn run(args: &Args) -> Result<()> {
     if args.serve {
         return serve(args);
     }
-    let report = lead(args)?;
+    let report = match args.window.window {
+        #[cfg(feature = "cuda")]
+        Spec::Cuda(gpu) => crate::gpu::qualify(gpu, &args.options(dataflag::cuda::GUARANTEES))?,
+        #[cfg(not(feature = "cuda"))]
+        Spec::Cuda(_) => return Err(crate::no_cuda()),
+        _ => lead(args)?,
+    };
     if args.json {
         output::json(&report)?;
     } else {

@@ -3,15 +3,16 @@
 use super::{inspect::SubjectArgs, view::View};
 use crate::{output::plain, signals::Interrupt, usage};
 use anyhow::Result;
-use dataflag::{AccessError, inspect::Report};
+use dataflag::inspect::Report;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver};
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::{Duration, Instant};
 
-/// How long the screen waits for a key before it looks for a new report.
-const TICK: Duration = Duration::from_millis(25);
+/// The least time between two reports, and the most between two looks for a signal.
+const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -24,50 +25,58 @@ pub(super) fn run(args: &Args) -> Result<()> {
     if !io::stdout().is_terminal() {
         return Err(usage("watch needs a terminal; `inspect` prints the same once"));
     }
-    // A look takes a whole interval, and keys should not wait for it.
-    let (reports, inbox) = mpsc::sync_channel(0);
-    let interval = args.subject.interval;
-    thread::spawn(move || {
-        while reports
-            .send(subject.look().inspect(|report| {
-                // There was nothing to watch, so the look took no time.
-                if subject.interval.is_none() || report.link.is_none() && report.group.is_none() {
-                    thread::sleep(interval.min(Duration::from_millis(250)));
-                }
-            }))
-            .is_ok()
-        {}
-    });
     let interrupt = Interrupt::catch()?;
     let mut terminal = ratatui::try_init()?;
+
+    // A look takes a whole interval, and reading a key never returns once the terminal has gone.
+    let (reports, news) = mpsc::sync_channel(0);
+    let keys = reports.clone();
+    thread::spawn(
+        move || while keys.send(event::read().map(News::Input).map_err(Into::into)).is_ok() {},
+    );
+    thread::spawn(move || {
+        loop {
+            let next = Instant::now() + TICK;
+            if reports.send(subject.look().map(News::Report).map_err(Into::into)).is_err() {
+                return;
+            }
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+        }
+    });
+
     let view = View::new(plain(&args.subject.window.window.to_string()));
-    let result = show(&mut terminal, view, &inbox, &interrupt);
-    // A terminal that has gone needs no restoring.
-    let _ = ratatui::try_restore();
+    let result = show(&mut terminal, view, &news, &interrupt);
+    if terminal.show_cursor().and(ratatui::try_restore()).is_err() {
+        // Dropping it would complain to the terminal that has gone, and panic over that.
+        std::mem::forget(terminal);
+    }
     result
+}
+
+enum News {
+    Input(Event),
+    Report(Report),
 }
 
 fn show(
     terminal: &mut DefaultTerminal,
     mut view: View,
-    reports: &Receiver<Result<Report, AccessError>>,
+    news: &Receiver<Result<News>>,
     interrupt: &Interrupt,
 ) -> Result<()> {
     loop {
+        interrupt.check()?;
         terminal.draw(|frame| view.draw(frame))?;
-        while !event::poll(TICK)? {
-            interrupt.check()?;
-            if let Ok(report) = reports.try_recv() {
-                view.update(report?);
-                terminal.draw(|frame| view.draw(frame))?;
-            }
-        }
-        let Event::Key(key) = event::read()? else { continue };
-        match key.code {
-            _ if !key.is_press() => {}
-            KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
-            KeyCode::Char(' ') => view.paused = !view.paused,
+        match news.recv_timeout(TICK).ok().transpose()? {
+            Some(News::Report(report)) => view.update(report),
+            Some(News::Input(Event::Key(key))) if key.is_press() => match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                    return Ok(());
+                }
+                KeyCode::Char(' ') => view.paused = !view.paused,
+                _ => {}
+            },
             _ => {}
         }
     }
