@@ -1,8 +1,134 @@
 //! `dataflag plot`.
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {}
+mod chart;
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<()> {
-    unimplemented!()
+use crate::{fail, output, usage};
+use anyhow::{Context, Result};
+use chart::{Line, Point};
+use dataflag::ErrorKind;
+use serde::Deserialize;
+use std::io::{Read, Write};
+use std::{fs::File, path::Path, path::PathBuf};
+
+/// The largest results file, and the most lines that a legend can tell apart.
+const MAX_FILE: u64 = 64 << 20;
+const MAX_LINES: usize = 24;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Files that `bench -J` or `bench --json` wrote
+    #[arg(value_name = "RESULTS.json", required = true)]
+    results: Vec<PathBuf>,
+    /// The SVG file to write [default: stdout]
+    #[arg(short, long, value_name = "OUT.svg")]
+    output: Option<PathBuf>,
+    /// The title [default: what all the results have in common]
+    #[arg(long)]
+    title: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    results: Vec<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    op: String,
+    protocol: String,
+    algo: String,
+    ranks: Option<u64>,
+    #[serde(rename = "type")]
+    element: String,
+    redop: String,
+    root: Option<i64>,
+    size: f64,
+    time_us: Option<f64>,
+    algbw: Option<f64>,
+}
+
+impl Entry {
+    /// What may tell its line from others. The algorithm is last, since `auto` changes it by size.
+    fn traits(&self) -> [String; 7] {
+        let ranks =
+            self.ranks.map(|ranks| format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" }));
+        let root = self.root.filter(|&root| root >= 0).map(|root| format!("root {root}"));
+        let redop = if self.redop == "none" { "" } else { &self.redop };
+        let [ranks, root] = [ranks, root].map(Option::unwrap_or_default);
+        [&self.op, &self.protocol, &ranks, &self.element, redop, &root, &self.algo]
+            .map(|text: &str| shown(text, 32))
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    if let Some(output) = args.output.as_deref().and_then(|path| path.canonicalize().ok())
+        && args.results.iter().any(|path| path.canonicalize().is_ok_and(|path| path == output))
+    {
+        return Err(usage(format!("-o {} would overwrite the results", output.display())));
+    }
+    // Each line's traits, the file that it is from, and its points.
+    let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();
+    for path in &args.results {
+        for entry in read(path)? {
+            let Some(point) = Point::new(entry.size, entry.time_us, entry.algbw) else { continue };
+            let traits = entry.traits();
+            match lines.iter_mut().find(|line| line.0[..6] == traits[..6] && line.1 == path) {
+                Some(line) => {
+                    if line.0[6] != traits[6] {
+                        line.0[6] = "auto".into();
+                    }
+                    line.2.push(point);
+                }
+                None => lines.push((traits, path, vec![point])),
+            }
+            if lines.len() > MAX_LINES {
+                return Err(usage(format!("a plot can have at most {MAX_LINES} lines")));
+            }
+        }
+    }
+    let Some((first, ..)) = lines.first() else {
+        let message =
+            "nothing to plot: no result has both a size and a time (sim: gives only counts)";
+        return Err(fail(ErrorKind::Io, message));
+    };
+
+    let shared = |index: usize| lines.iter().all(|line| line.0[index] == first[index]);
+    let words = |traits: &[String; 7], wanted: &dyn Fn(usize) -> bool| {
+        let picked = (0..7).filter(|&index| wanted(index) && !traits[index].is_empty());
+        picked.map(|index| traits[index].as_str()).collect::<Vec<_>>().join(", ")
+    };
+    let common = || words(first, &|index| shared(index) && !matches!(index, 1 | 6));
+    let title = args.title.as_deref().map_or_else(common, |title| shown(title, 100));
+    let line = |(traits, path, points): &([String; 7], &Path, Vec<Point>)| {
+        let mut label = words(traits, &|index| index == 1 || !shared(index));
+        if lines.iter().filter(|line| line.0 == *traits).count() > 1 {
+            label += &format!(
+                " ({})",
+                shown(&path.file_stem().unwrap_or_default().to_string_lossy(), 32)
+            );
+        }
+        Line { label, points: points.clone() }
+    };
+    let svg = chart::draw(&title, lines.iter().map(line).collect())?;
+    let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
+    let written = crate::transfer::create(path).and_then(|mut file| file.write_all(svg.as_bytes()));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read(path: &Path) -> Result<Vec<Entry>> {
+    let mut text = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut text));
+    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_FILE {
+        return Err(fail(ErrorKind::Io, format!("{} is larger than 64 MiB", path.display())));
+    }
+    let document = serde_json::from_slice::<Document>(&text);
+    Ok(document.with_context(|| format!("{} holds no results of bench", path.display()))?.results)
+}
+
+/// At most `len` characters of `text`, with those that XML cannot hold spelled out.
+fn shown(text: &str, len: usize) -> String {
+    let text = output::plain(text).replace(['\u{FFFE}', '\u{FFFF}'], "\u{FFFD}");
+    let more = if text.chars().count() > len { "…" } else { "" };
+    text.chars().take(len).collect::<String>() + more
 }

@@ -1,1 +1,187 @@
-//! The group module.
+//! Collectives among processes, over one mapped file.
+//!
+//! ```
+//! use dataflag::group::{Buffers, Group, Reduction};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("group");
+//! let work = |rank: usize| -> dataflag::Result<[f32; 2]> {
+//!     let mut group = Group::join(&path, rank, 3)?;
+//!     let mut data = [1.0, rank as f32];
+//!     group.all_reduce(Buffers::in_place(&mut data), Reduction::Sum)?;
+//!     Ok(data)
+//! };
+//! // The ranks are normally processes.
+//! std::thread::scope(|scope| {
+//!     for rank in 0..3 {
+//!         scope.spawn(move || assert_eq!(work(rank).unwrap(), [3.0, 3.0]));
+//!     }
+//! });
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! [`Group`] blocks and notices a dead rank. [`local`] runs all ranks on one thread, for the
+//! simulated fabric. [`inspect`](crate::inspect) says why a group is stuck. The [core](dataflag_core::group) has the
+//! calls that never block.
+
+pub mod local;
+mod options;
+mod watch;
+
+pub use dataflag_core::group::{
+    Algorithm, Buffers, Call, Cause, Collective, Dispatch, Element, Failure, Float, Layout, Op,
+    Origin, Reduction, Routing, Type, bf16, f16, part,
+};
+pub use options::Options;
+
+use crate::window::{HostWindow, Mapped};
+use crate::{Error, ErrorKind, Fault, Protocol, Result, protocol::Choice};
+use dataflag_core::group::{self as bare, Argument, Combine};
+use std::{fmt::Display, ops::Range, path::Path};
+use watch::Watcher;
+
+/// One rank's membership of a group.
+///
+/// Every rank must make the same calls in the same order. [`Collective`] says what each does.
+/// After an error that [`Group::failure`] explains, every rank drops its group and joins again.
+#[derive(Debug)]
+pub struct Group<W = Mapped, P = Protocol> {
+    group: Box<bare::Group<W, P>>,
+    watch: Watcher<W>,
+    algorithm: Algorithm,
+}
+
+impl Group {
+    /// Joins the group in the file at `path` as `rank` of `ranks`, with the default [`Options`].
+    pub fn join(path: impl AsRef<Path>, rank: usize, ranks: usize) -> Result<Self> {
+        Options::new().join(path, rank, ranks)
+    }
+}
+
+/// Defines methods that each run the [`Collective`] of their name.
+macro_rules! collectives {
+    ($($name:ident($($argument:ident: $type:ty),*);)+) => {$(
+        #[doc = concat!("Runs [`Collective::", stringify!($name), "`].")]
+        #[inline]
+        pub fn $name<T: Element>(&mut self, buffers: Buffers<'_, T>, $($argument: $type),*) -> Result<()> {
+            self.run(Collective::$name(buffers, $($argument),*).algorithm(self.algorithm))
+        }
+    )+};
+}
+
+impl<W: HostWindow, P: Choice> Group<W, P> {
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.group.rank()
+    }
+
+    /// How many ranks the group has.
+    pub fn ranks(&self) -> usize {
+        self.group.ranks()
+    }
+
+    /// The group's size, protocol and geometry.
+    pub fn layout(&self) -> &Layout {
+        self.group.layout()
+    }
+
+    /// What ended the group, once this rank has learnt of it.
+    pub fn failure(&self) -> Option<Failure> {
+        self.group.failure()
+    }
+
+    /// The bytes of its callers' data that this rank has written to peers' slots since it joined.
+    pub fn payload_sent(&self) -> u64 {
+        self.group.payload_sent()
+    }
+
+    /// Runs any collective, with the algorithm that it names.
+    #[inline]
+    pub fn run(&mut self, collective: Collective<'_>) -> Result<()> {
+        Ok(self.group.run(collective, &mut self.watch)?)
+    }
+
+    /// Returns on no rank before all have called it.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.run(Collective::barrier())
+    }
+
+    collectives! {
+        sendrecv(to: Option<usize>, from: Option<usize>);
+        all_reduce(reduction: Reduction);
+        all_gather();
+        reduce_scatter(reduction: Reduction);
+        alltoall();
+        alltoallv(sends: &[Range<usize>], recvs: &[Range<usize>]);
+        broadcast(root: usize);
+        reduce(reduction: Reduction, root: usize);
+        gather(root: usize);
+        scatter(root: usize);
+    }
+
+    /// Sends each token to its experts, and returns how many rows came for this rank's.
+    ///
+    /// `arrived` gets each row, with its number and origin, as soon as it is whole, and may work on
+    /// it in place. The core's [`dispatch`](bare::Group::dispatch) has an example.
+    pub fn dispatch<T: Element>(
+        &mut self,
+        dispatch: Dispatch<'_, T>,
+        arrived: impl FnMut(usize, Origin, &mut [T]),
+    ) -> Result<usize> {
+        Ok(self.group.dispatch(dispatch, arrived, &mut self.watch)?)
+    }
+
+    /// Returns the experts' output `rows`, of `width` elements, to the `origins` that a dispatch by
+    /// `routing` gave. `out` gets each token's sum of its rows, each times its one of `weights`.
+    pub fn combine<T: Float>(
+        &mut self,
+        routing: Routing<'_>,
+        weights: &[f32],
+        width: usize,
+        (origins, rows): (&[Origin], &[T]),
+        out: &mut [T],
+    ) -> Result<()> {
+        // A width that no buffer bears out is refused or unused, and needs no room.
+        let mut sums = vec![T::Sum::default(); width.min(rows.len().max(out.len()).max(1))];
+        let combine = Combine::new(routing, weights, origins, rows, out, &mut sums);
+        Ok(self.group.combine(combine, &mut self.watch)?)
+    }
+
+    /// Runs one epoch of the [LLA2A session](bare::Lla2a): sends each rank what `send` gives for
+    /// it, and hands `recv` each rank's message, in rank order.
+    pub fn lla2a<'a>(
+        &mut self,
+        send: impl Fn(usize) -> &'a [u8],
+        recv: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        Ok(self.group.lla2a()?.exchange(send, recv, &mut self.watch)?)
+    }
+
+    /// Ends the group, so that the other ranks' operations fail and name this one.
+    pub fn abort(&mut self) {
+        self.group.abort();
+    }
+}
+
+impl<E: Display> From<bare::Error<E>> for Error {
+    #[cold]
+    fn from(error: bare::Error<E>) -> Self {
+        let kind = match error {
+            bare::Error::Link(error) => return error.into(),
+            bare::Error::Argument(_) => ErrorKind::Usage,
+            bare::Error::Failed(failure) => match failure.cause {
+                Cause::Disagrees(_) | Cause::Overflow => ErrorKind::Usage,
+                Cause::Broken(Fault::Corrupt) => ErrorKind::WrongData,
+                _ => ErrorKind::Peer,
+            },
+            _ => ErrorKind::Peer,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Argument> for Error {
+    fn from(argument: Argument) -> Self {
+        Self::new(ErrorKind::Usage, argument)
+    }
+}

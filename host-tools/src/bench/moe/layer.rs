@@ -1,0 +1,145 @@
+//! One rank's share of a made-up expert layer, and the check of what came of it.
+
+use super::Model;
+use crate::bench::collective::data::{Pattern, Sample, hash};
+use crate::group::{Dispatch, Float, Group, Origin, Routing, part};
+use crate::{Result, window::HostWindow};
+use dataflag_core::group::Combine;
+
+/// Every rank's choices, which each rank can work out for itself.
+#[derive(Debug)]
+pub(super) struct Choices {
+    pub model: Model,
+    pub of_rank: Vec<Vec<i32>>,
+    /// The rank of each expert.
+    pub owners: Vec<usize>,
+    /// How many rows go from each rank to each.
+    pub rows: Vec<Vec<usize>>,
+}
+
+impl Choices {
+    pub(super) fn new(model: &Model, ranks: usize) -> Self {
+        let owners: Vec<_> = (0..ranks)
+            .flat_map(|rank| part(model.experts, ranks, rank).map(move |_| rank))
+            .collect();
+        // Adding Gumbel noise to log-weights, and taking the top k, samples without replacement.
+        let choose = |token: usize| {
+            let score = |expert: usize| {
+                let uniform = (hash(token, expert) as f64 + 0.5) / (1u64 << 31) as f64;
+                (model.skew * (expert as f64 + 1.0).ln() + (-uniform.ln()).ln(), expert as i32)
+            };
+            let mut scores: Vec<_> = (0..model.experts).map(score).collect();
+            scores.select_nth_unstable_by(model.top_k - 1, |a, b| a.0.total_cmp(&b.0));
+            scores.into_iter().take(model.top_k).map(|(_, expert)| expert)
+        };
+        let tokens = |rank| rank * model.tokens..(rank + 1) * model.tokens;
+        let of_rank: Vec<Vec<_>> =
+            (0..ranks).map(|rank| tokens(rank).flat_map(choose).collect()).collect();
+        let mut rows = vec![vec![0; ranks]; ranks];
+        for (choices, rows) in of_rank.iter().zip(&mut rows) {
+            choices.iter().for_each(|&expert| rows[owners[expert as usize]] += 1);
+        }
+        Self { model: *model, of_rank, owners, rows }
+    }
+
+    /// How many rows `rank` gets.
+    pub(super) fn received(&self, rank: usize) -> usize {
+        self.rows.iter().map(|rows| rows[rank]).sum()
+    }
+
+    /// The token and expert of each row that goes from one rank to another, in order.
+    pub(super) fn between(&self, from: usize, to: usize) -> impl Iterator<Item = (usize, usize)> {
+        let choices = self.of_rank[from].iter().enumerate();
+        let rows = choices.map(|(place, &expert)| (place / self.model.top_k, expert as usize));
+        rows.filter(move |&(_, expert)| self.owners[expert] == to)
+    }
+}
+
+/// One rank's buffers. The experts return each row as it is, so that only communication is timed.
+pub(super) struct Layer<'a, T: Float> {
+    pub choices: &'a Choices,
+    pub rank: usize,
+    pub tokens: Vec<T>,
+    pub weights: Vec<f32>,
+    pub rows: Vec<T>,
+    pub origins: Vec<Origin>,
+    pub out: Vec<T>,
+    pub sums: Vec<T::Sum>,
+    routing: Routing<'a>,
+    data: Pattern<T>,
+}
+
+fn value(index: usize) -> f64 {
+    (hash(0, index) % 120) as f64
+}
+
+impl<'a, T: Float + Sample> Layer<'a, T> {
+    pub(super) fn new(choices: &'a Choices, rank: usize) -> Result<Self> {
+        let Model { tokens, experts, hidden, top_k, .. } = choices.model;
+        let rows = choices.received(rank);
+        Ok(Self {
+            choices,
+            rank,
+            tokens: vec![T::default(); tokens * hidden],
+            // Eighths, so that sums are exact until they are rounded.
+            weights: (0..tokens * top_k)
+                .map(|place| (1 + hash(rank, place) % 4) as f32 / 8.0)
+                .collect(),
+            rows: vec![T::default(); rows * hidden],
+            origins: vec![Origin::default(); rows],
+            out: vec![T::default(); tokens * hidden],
+            sums: vec![T::Sum::default(); hidden],
+            routing: Routing::new(experts, top_k, &choices.of_rank[rank])?,
+            data: Pattern::new(value),
+        })
+    }
+
+    /// Where in the data a token of `rank` starts in `iteration`.
+    fn start(rank: usize, token: usize, iteration: usize) -> usize {
+        hash(rank, token) + iteration
+    }
+
+    /// Makes the tokens of `iteration`, whose rows and results all differ from the last one's.
+    pub(super) fn prepare(&mut self, iteration: usize) {
+        for (token, data) in self.tokens.chunks_mut(self.choices.model.hidden).enumerate() {
+            self.data.fill(Self::start(self.rank, token, iteration), data);
+        }
+        self.origins.fill(Origin::default());
+    }
+
+    pub(super) fn dispatch(&mut self) -> Dispatch<'_, T> {
+        let width = self.choices.model.hidden;
+        Dispatch::new(self.routing, width, &self.tokens, &mut self.rows, &mut self.origins)
+    }
+
+    pub(super) fn combine(&mut self) -> Combine<'_, T> {
+        let Self { routing, weights, origins, rows, out, sums, .. } = self;
+        Combine::new(*routing, weights, origins, rows, out, sums)
+    }
+
+    pub(super) fn combine_on<W: HostWindow>(&mut self, group: &mut Group<W>) -> Result<()> {
+        let (width, rows) = (self.choices.model.hidden, (&self.origins[..], &self.rows[..]));
+        group.combine(self.routing, &self.weights, width, rows, &mut self.out)
+    }
+
+    /// How many origins, and elements of rows and results, are wrong after `iteration`.
+    pub(super) fn wrong(&self, iteration: usize) -> u64 {
+        let (Model { hidden, top_k, .. }, mut wrong) = (self.choices.model, 0);
+        for from in 0..self.choices.rows.len() {
+            let seen = self.origins.iter().filter(|origin| origin.rank == from);
+            let seen = seen.map(|origin| (origin.token, origin.expert));
+            wrong += u64::from(!seen.eq(self.choices.between(from, self.rank)));
+        }
+        for (origin, row) in self.origins.iter().zip(self.rows.chunks(hidden)) {
+            wrong += self.data.wrong(Self::start(origin.rank, origin.token, iteration), row);
+        }
+        for (token, (out, weights)) in
+            self.out.chunks(hidden).zip(self.weights.chunks(top_k)).enumerate()
+        {
+            let weight = f64::from(weights.iter().sum::<f32>());
+            let expected = Pattern::new(|index| weight * value(index));
+            wrong += expected.wrong(Self::start(self.rank, token, iteration), out);
+        }
+        wrong
+    }
+}

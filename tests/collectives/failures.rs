@@ -1,0 +1,173 @@
+//! Ranks that disagree, stay away, give up or restart, on the simulated fabric.
+
+use crate::fabric::{FENCED, PATIENCE, job, join, lla2a, ports, run, tight};
+use crate::reference::{Job, OPS, jobs};
+use dataflag::core::group::{Error, Group, Join};
+use dataflag::core::wait::Polls;
+use dataflag::group::{Algorithm, Buffers, Cause, Collective, Failure, Op, Reduction, local};
+use dataflag::window::{Guarantees, Order};
+use dataflag::{Config, Fault, Protocol, sim::Port};
+use std::task::{Context, Waker};
+
+/// Runs `job`, and a barrier in which a rank hears of what only others could see.
+async fn failure<T: crate::reference::Number>(
+    group: &mut Group<Port>,
+    job: Job,
+    mut wait: Polls,
+) -> Failure {
+    let mut task = job.task::<T>(group.rank());
+    let result = match group.start(task.collective(), &mut wait).await {
+        Ok(()) => group.start(Collective::barrier(), &mut wait).await,
+        error => error,
+    };
+    let Err(Error::Failed(failure)) = result else { panic!("{job:?} gave {result:?}") };
+    assert_eq!(group.run(Collective::barrier(), &mut Polls(0)), Err(Error::Failed(failure)));
+    failure
+}
+
+/// What each of four ranks finds when rank 2 runs `odd` as `T` and the others `usual` as `f32`.
+fn disagree<T: crate::reference::Number>(usual: Job, odd: Job) -> Vec<Failure> {
+    let mut groups = join(&tight(4, Protocol::Auto), FENCED, usual.seed as u64);
+    run::<u8>(&mut groups, &[job(Op::Barrier, 4, 0, Algorithm::Auto)]);
+    let failures = local::run(groups.iter_mut().map(async |group| match group.rank() {
+        2 => failure::<T>(group, odd, PATIENCE).await,
+        _ => failure::<f32>(group, usual, PATIENCE).await,
+    }));
+    for failure in &failures {
+        assert!(matches!(failure.cause, Cause::Disagrees(_)), "{usual:?} and {odd:?}: {failure}");
+        assert!(
+            failure.call.number() == 2 && [failure.rank, failure.witness].contains(&2),
+            "{failure}"
+        );
+    }
+    failures
+}
+
+#[test]
+fn a_disagreement_names_both_ranks_and_both_calls() {
+    let usual = job(Op::AllReduce, 4, 1000, Algorithm::Ring);
+    assert_eq!(
+        disagree::<i32>(usual, Job { count: 999, ..usual })[0].to_string(),
+        "ranks disagree on operation 2: rank 0 called all_reduce (sum of 1000 float, ring), \
+         but rank 2 called all_reduce (sum of 999 int32, ring)"
+    );
+    disagree::<f32>(usual, Job { reduction: Reduction::Max, ..usual });
+    disagree::<f32>(usual, Job { algorithm: Algorithm::Direct, ..usual });
+}
+
+#[test]
+fn no_disagreement_hangs_or_passes() {
+    for count in [8, 400] {
+        for op in OPS {
+            let usual = job(op, 4, count, Algorithm::Auto);
+            for other in OPS.into_iter().filter(|&other| other != op) {
+                disagree::<f32>(usual, Job { op: other, ..usual });
+            }
+            if op != Op::Barrier {
+                disagree::<u32>(usual, usual);
+                disagree::<f32>(usual, Job { count: 3 * count, ..usual });
+            }
+            if op.has_root() {
+                disagree::<f32>(usual, Job { seed: usual.seed + 3, ..usual });
+            }
+        }
+    }
+}
+
+#[test]
+fn lla2a_against_a_collective_is_a_disagreement() {
+    let mut groups = join(&tight(2, Protocol::Auto), FENCED, 0);
+    for result in local::run(groups.iter_mut().map(async |group| match group.rank() {
+        0 => group.lla2a()?.start_exchange(|_| &[], |_, _| (), &mut { PATIENCE }).await,
+        _ => group.start(Collective::barrier(), &mut { PATIENCE }).await,
+    })) {
+        let expected =
+            "ranks disagree on operation 1: rank 0 called lla2a, but rank 1 called barrier";
+        assert_eq!(result.unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
+fn every_rank_names_the_one_that_stays_away() {
+    for job in jobs(5, &[300]).into_iter().filter(|job| job.in_place == 0) {
+        let mut groups = join(&tight(5, Protocol::Auto), FENCED, 0);
+        run::<f32>(&mut groups, &[job, job]);
+        groups.remove(3);
+        for failure in
+            local::run(groups.iter_mut().map(|group| failure::<f32>(group, job, Polls(1000))))
+        {
+            assert_eq!((failure.rank, failure.cause, failure.call.number()), (3, Cause::Absent, 3));
+        }
+    }
+}
+
+/// Polls rank 1 once in a long operation, and leaves that unfinished.
+fn stop_half_way(groups: &mut [Group<Port>], job: Job) {
+    let (mut task, mut wait) = (job.task::<f32>(1), PATIENCE);
+    let mut started = Box::pin(groups[1].start(task.collective(), &mut wait));
+    assert!(started.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
+#[test]
+fn a_rank_that_stops_half_way_is_named_with_the_missing_proof() {
+    let (mut groups, job) =
+        (join(&tight(2, Protocol::LL), FENCED, 0), job(Op::AllToAll, 2, 999, Algorithm::Auto));
+    stop_half_way(&mut groups, job);
+    let words = local::run([failure::<f32>(&mut groups[0], job, Polls(1000))])[0].to_string();
+    let start =
+        "timed out: rank 0 waited for rank 1 in operation 1, alltoall (999 float): message ";
+    assert!(words.starts_with(start), "{words}");
+}
+
+#[test]
+fn a_dropped_operation_ends_the_group_for_all() {
+    let (mut groups, job) =
+        (join(&tight(3, Protocol::Auto), FENCED, 0), job(Op::AllReduce, 3, 999, Algorithm::Ring));
+    stop_half_way(&mut groups, job);
+    for failure in local::run(groups.iter_mut().map(|group| failure::<f32>(group, job, PATIENCE))) {
+        assert_eq!((failure.rank, failure.cause), (1, Cause::Abandoned));
+    }
+}
+
+#[test]
+fn a_restart_is_noticed_and_nothing_of_the_former_life_is_delivered() {
+    for (seed, order) in (0..12).zip(Order::ALL.into_iter().cycle()) {
+        let ports = ports(&tight(3, Protocol::Auto), Guarantees::new(8, order), seed);
+        let mut groups = local::join(ports.clone(), Config::new()).unwrap();
+        let job = job(Op::AllReduce, 3, 200, Algorithm::Ring);
+        // The next life starts with the very epochs that this one leaves behind.
+        local::run(groups.iter_mut().map(|group| lla2a(group, 1, 0)));
+        stop_half_way(&mut groups, job);
+
+        let mut restarted =
+            Join::<_, Protocol>::new(ports[1].clone(), 1, 3, Config::new()).unwrap();
+        groups.remove(1);
+        assert!(restarted.try_join().unwrap().is_none());
+        for failure in
+            local::run(groups.iter_mut().map(|group| failure::<f32>(group, job, PATIENCE)))
+        {
+            assert_eq!((failure.rank, failure.cause), (1, Cause::Broken(Fault::Restarted)));
+        }
+
+        let mut groups = local::join(ports, Config::new()).unwrap();
+        local::run(groups.iter_mut().map(|group| lla2a(group, 4, 9)));
+        run::<f32>(&mut groups, &[Job { seed: 1, ..job }]);
+    }
+}
+
+#[test]
+fn a_wrong_argument_is_refused_and_harms_nothing() {
+    let mut groups = join(&tight(2, Protocol::Auto), FENCED, 0);
+    let (send, mut recv) = ([0u8; 5], [0u8; 5]);
+    let mut refusal = |collective: Collective<'_>| {
+        groups[0].run(collective, &mut Polls(0)).unwrap_err().to_string()
+    };
+    let short = Collective::all_reduce(Buffers::new(&send, &mut recv[..4]), Reduction::Sum);
+    assert_eq!(refusal(short), "the receive buffer's length must be 5, not 4");
+    let rootless = Collective::broadcast(Buffers::in_place(&mut recv), 2);
+    assert_eq!(refusal(rootless), "the root must be from 0 to 1, not 2");
+    let beyond =
+        Collective::alltoallv(Buffers::new(&send, &mut recv), &[0..1, 1..6], &[0..1, 1..2]);
+    assert_eq!(refusal(beyond), "a range's end must be from 1 to 5, not 6");
+    run::<f32>(&mut groups, &[job(Op::AllGather, 2, 9, Algorithm::Auto)]);
+}
