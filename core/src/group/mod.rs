@@ -54,6 +54,7 @@ mod error;
 mod join;
 mod layout;
 mod lla2a;
+mod pair;
 mod plan;
 mod ring;
 mod run;
@@ -142,8 +143,20 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     ///
     /// When it returns, every rank has called it with arguments that agree with this rank's. After
     /// an error, the receive buffer may hold anything.
-    #[inline]
+    #[inline(always)]
     pub fn run(
+        &mut self,
+        mut collective: Collective<'_>,
+        watch: &mut impl Watch,
+    ) -> Result<(), Error<W::Error>> {
+        match self.run_pair(&mut collective, watch) {
+            Some(result) => result,
+            None => self.run_planned(collective, watch),
+        }
+    }
+
+    #[inline(never)]
+    fn run_planned(
         &mut self,
         collective: Collective<'_>,
         watch: &mut impl Watch,

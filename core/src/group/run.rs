@@ -6,7 +6,7 @@
 //!
 //! No step blocks. An algorithm repeats a step until it succeeds, and pauses in between.
 
-use super::layout::{self, lane_index};
+use super::layout::lane_index;
 use super::{Call, Cause, Error, Failure, Op, State, Type, Watch};
 use crate::link::{Halves, Receiver, Sender};
 use crate::protocol::{Choice, Ll};
@@ -20,7 +20,7 @@ pub(super) const STAGE: usize = 2048;
 /// The bytes of partial results that a rank can hold outside its caller's buffers.
 pub(super) const CARRY: usize = 4096;
 /// The longest opening. Longer data goes in a message of its own, and is copied once less.
-const OPENING: usize = 1024;
+pub(super) const OPENING: usize = 1024;
 
 /// `N` bytes that start a cache line.
 #[repr(align(64))]
@@ -170,11 +170,21 @@ impl<'a, W: Window, P: Choice, T: Watch> Run<'a, W, P, T> {
             };
             (lane.owed, lane.opening) = (op != Op::Lla2a, Opening::Missing);
         }
-        let shown = member.inbox.write(layout::CALL, &member.call.to_bytes());
-        shown.and_then(|()| member.show(State::Busy)).map_err(Error::window)?;
+        member.announce().map_err(Error::window)?;
+        Ok(Self::new(member, lanes, watch, yields))
+    }
+
+    /// Goes on with the operation that `member` is busy with.
+    #[inline(always)]
+    pub(super) fn new(
+        member: &'a mut Member<W>,
+        lanes: &'a mut [Lane<W, P>],
+        watch: &'a mut T,
+        yields: bool,
+    ) -> Self {
         let spins = if yields { 0 } else { watch.spins() };
         let (round, verdict, sending, absorbed) = (0, None, false, 0);
-        Ok(Self { member, lanes, watch, yields, spins, round, verdict, sending, absorbed })
+        Self { member, lanes, watch, yields, spins, round, verdict, sending, absorbed }
     }
 
     /// Ends the operation with `outcome`. After any error the member stays busy, for good.

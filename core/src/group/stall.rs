@@ -40,6 +40,13 @@ impl<W: Window> Member<W> {
         self.inbox.store(layout::STATE, state as u32)
     }
 
+    /// Shows debuggers the operation that has begun.
+    #[inline(always)]
+    pub(super) fn announce(&self) -> Result<(), W::Error> {
+        self.inbox.write(layout::CALL, &self.call.to_bytes())?;
+        self.show(State::Busy)
+    }
+
     /// Ends the group for `failure`, unless it has ended, and tells debuggers and every peer.
     #[cold]
     fn fail<P>(&mut self, lanes: &[Lane<W, P>], failure: Failure) -> Failure {
@@ -90,8 +97,9 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
         })
     }
 
+    /// The part of [`Run::pause`] that blocks.
     #[inline(never)]
-    fn stalled(&mut self, peer: usize) -> Step<(), W> {
+    pub(super) fn stalled(&mut self, peer: usize) -> Step<(), W> {
         let (round, verdict, sending) = (self.round, self.verdict, self.sending);
         self.unopened()?;
         // A rank that has not called the operation holds up the others, and is the likelier cause.
