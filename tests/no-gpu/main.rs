@@ -21,6 +21,7 @@ fn every_command_says_that_there_is_no_gpu() {
     for arguments in [
         "ping cuda:0",
         "ping cuda:7 --protocol line --atomic 64 --json",
+        "qualify cuda:0",
         "soak cuda:0",
         "bench pingpong --window cuda:0",
         "bench pingpong --window cuda:0 -g 2 --protocol all",

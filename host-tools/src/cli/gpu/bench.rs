@@ -1,11 +1,11 @@
 //! `dataflag bench OP --window cuda:N`.
 
 use super::{explained, labelled};
-use crate::bench::{Args, pingpong};
-use crate::{output::out, usage};
+use crate::bench::{Args, collective::table::Table, pingpong};
+use crate::usage;
 use anyhow::Result;
 use dataflag::Protocol;
-use dataflag::bench::{Machine, Record};
+use dataflag::bench::{Machine, Record, collective::Row};
 use dataflag::cuda::GUARANTEES;
 use dataflag::cuda::bench::{Point, Rig};
 use dataflag::window::Guarantees;
@@ -98,32 +98,49 @@ impl Op {
         })
     }
 
-    fn heading(self, on: &str) -> dataflag::Result<()> {
-        match self {
-            Self::HostPingpong => return pingpong::heading(&format!("{on}; host and kernel")),
-            Self::BlockPingpong => return pingpong::heading(&format!("{on}; two thread blocks")),
-            Self::Stream(links) => out!("# sendrecv on {on}; links: {links}")?,
-            Self::AllToAll(ranks) => out!("# alltoall on {on}; {ranks} thread blocks")?,
-        }
-        out!(
-            "#       size  protocol  algo                     time        p50        p99    algbw    busbw  #wrong"
-        )?;
-        out!(
-            "#        (B)                                     (us)       (us)       (us)   (GB/s)   (GB/s)"
-        )
+    fn is_pingpong(self) -> bool {
+        matches!(self, Self::HostPingpong | Self::BlockPingpong)
     }
 
-    fn row(self, record: &Record) -> dataflag::Result<()> {
-        if matches!(self, Self::HostPingpong | Self::BlockPingpong) {
-            return pingpong::row(record);
+    /// Who takes part.
+    fn cast(self) -> String {
+        match self {
+            Self::HostPingpong => "host and kernel".into(),
+            Self::BlockPingpong => "2 thread blocks".into(),
+            Self::Stream(1) => "1 link".into(),
+            Self::Stream(links) => format!("{links} links"),
+            Self::AllToAll(ranks) => format!("{ranks} thread blocks"),
         }
-        let Record { size, protocol, algo, wrong, .. } = record;
-        let [time, p50, p99, algbw, busbw] =
-            [record.time_us, record.p50_us, record.p99_us, record.algbw, record.busbw]
-                .map(Option::unwrap_or_default);
-        out!(
-            "{size:>12}  {protocol:<9} {algo:<18} {time:>10.3} {p50:>10.3} {p99:>10.3} {algbw:>8.2} {busbw:>8.2} {wrong:>7}"
-        )
+    }
+
+    /// Prints a table of nccl-tests for each protocol and algorithm among `results`.
+    fn tables(self, on: &str, checked: bool, results: &[Record]) -> dataflag::Result<()> {
+        let alike = |a: &Record, b: &Record| (&a.protocol, &a.algo) == (&b.protocol, &b.algo);
+        for (index, first) in results.iter().enumerate() {
+            if results[..index].iter().any(|earlier| alike(earlier, first)) {
+                continue;
+            }
+            let (mut table, Record { op, protocol, algo, .. }) =
+                (Table::new(false, checked), first);
+            table.heading(&[
+                format!("{op} on {on}"),
+                format!("protocol {protocol}, algorithm {algo}"),
+            ])?;
+            for record in results.iter().filter(|record| alike(record, first)) {
+                let count = record.size / if let Self::AllToAll(ranks) = self { ranks } else { 1 };
+                let out_of_place = record.clone();
+                table.row(&Row {
+                    out_of_place,
+                    count,
+                    element: "uint8",
+                    redop: "none",
+                    root: -1,
+                    ..Row::default()
+                })?;
+            }
+            table.footer()?;
+        }
+        Ok(())
     }
 }
 
@@ -165,18 +182,22 @@ pub(crate) fn bench(gpu: usize, args: &Args) -> Result<()> {
     let mut rig = Rig::open(gpu, args.timeout.or(Some(TIMEOUT)))?;
     let (mut machine, name) = (Machine::this(), rig.gpu().info().name.clone());
     machine.cpu = format!("{}, with {name}", machine.cpu);
+    let on = format!("{name}; {}; {}", op.cast(), labelled(guarantees));
     let mut results = Vec::new();
     for (point, bare) in &plan {
         let records =
             if *bare { op.run_baseline(&mut rig, point) } else { op.run(&mut rig, point) };
         let records = records.map_err(|error| explained(error.into()))?;
-        if !args.json {
+        if !args.json && op.is_pingpong() {
             if results.is_empty() {
-                op.heading(&format!("{name}; {}", labelled(guarantees)))?;
+                pingpong::heading(&on)?;
             }
-            records.iter().try_for_each(|record| op.row(record))?;
+            records.iter().try_for_each(pingpong::row)?;
         }
         results.extend(records);
+    }
+    if !args.json && !op.is_pingpong() {
+        op.tables(&on, args.check != 0, &results)?;
     }
     args.report(&machine, &results, results.iter().map(|record| record.wrong).sum())
 }

@@ -50,12 +50,10 @@ pub(crate) fn ping(gpu: usize, args: &crate::ping::PingArgs) -> Result<()> {
 }
 
 /// Each GPU's window, and what it is.
-#[allow(dead_code)]
 pub(crate) fn list() -> Vec<(String, String)> {
     cuda::list().iter().map(|gpu| (format!("cuda:{}", gpu.ordinal), gpu.to_string())).collect()
 }
 
-#[allow(dead_code)]
 pub(crate) fn qualify(
     gpu: usize,
     options: &dataflag::qualify::Options,

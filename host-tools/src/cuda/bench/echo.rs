@@ -56,7 +56,7 @@ impl Rig {
     pub fn echo<P: Choice>(&mut self, setup: &Setup, len: usize) -> Result<Ends<P, Served>> {
         setup.check()?;
         let len = len.min(setup.layout.slot_size);
-        let wire = pingpong::count(&setup.layout, setup.guarantees, len)?.bytes as usize;
+        let wire = pingpong::simulate(&setup.layout, setup.guarantees, len, 1)?.0 as usize;
         self.serve(setup, &Instance::echo(setup.layout.protocol, wire), len, 1)
     }
 

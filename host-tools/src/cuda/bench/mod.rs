@@ -53,7 +53,8 @@ impl Point {
 
     /// The bytes on the wire for one message, counted by running the core's writer.
     fn wire(&self) -> Result<usize> {
-        Ok(pingpong::count(&self.setup().layout, self.guarantees, self.size)?.bytes as usize)
+        let layout = Self { slots: 1, ..*self }.setup().layout;
+        Ok(pingpong::simulate(&layout, self.guarantees, self.size, 1)?.0 as usize)
     }
 
     /// A record of an operation of `messages` messages, with no times yet.
