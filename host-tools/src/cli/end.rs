@@ -76,6 +76,9 @@ impl EndArgs {
         }
         let (window, peer) = self.window.open(false)?;
         self.check_header(&window, peer.is_some())?;
+        if let Some(peer) = &peer {
+            self.window.await_peer_header(peer, side.other(), self.timeout)?;
+        }
         let inbound = self.guarantees.over(window.guarantees());
         let outbound = self.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());
         let options = options.configure(|config| config.inbound(inbound).outbound(outbound));

@@ -42,13 +42,21 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let guarantees = args.guarantees.over(Memory::<0>::new().window().guarantees());
     let options = options.configure(|config| config.guarantees(guarantees));
 
-    let layout = match args.window.whole_file() {
+    let layout = match args.window.whole_file().filter(|path| !is_image(path)) {
         Some(path) => options.format_file(path, args.force).map(|()| options.layout())?,
         None => format_memory(args, options)?,
     };
     let (protocol, slots, slot_size) = (layout.protocol, layout.slots, layout.slot_size);
     let (name, size) = (plain(&args.window.window.to_string()), layout.window_size());
     Ok(out!("{name}: {protocol} link, {slots} slots of {slot_size} B each way, {size} B in all")?)
+}
+
+/// Whether a file is longer than the link at its start, as a firmware's RAM is.
+fn is_image(path: &std::path::Path) -> bool {
+    dataflag::window::Mapped::open(path).is_ok_and(|file| {
+        let header = dataflag::core::link::Header::read(&file);
+        header.is_ok_and(|header| header.layout.window_size() < file.size())
+    })
 }
 
 /// Formats memory whose size is given.
@@ -68,7 +76,28 @@ fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
             }
         }
     }
-    let (window, peer) = args.window.open(false)?;
+    // Where memory has no known end, only the user or a link that is there says how much to take.
+    let needed =
+        args.layout.slots.and(args.layout.slot_size).map(|_| match args.window.peer_window {
+            Some(_) => options.layout().inbox_size(),
+            None => options.layout().window_size(),
+        });
+    let (window, peer) = args.window.open_for(needed, false)?;
+    let specs = [
+        Some(&args.window.window).filter(|_| args.window.size.is_none()),
+        args.window.peer_window.as_ref(),
+    ];
+    for (spec, memory) in specs.into_iter().zip([Some(&window), peer.as_ref()]) {
+        let endless = spec.filter(|spec| !spec.has_size() || matches!(spec, Spec::Probe { .. }));
+        if let (Some(spec), Some(memory), None) = (endless, memory, needed)
+            && let Err(dataflag::core::Error::Header(_)) =
+                dataflag::core::link::Header::read(memory)
+        {
+            return Err(crate::usage(format!(
+                "say how much of {spec} is free: give --slots and --slot-size, or --size"
+            )));
+        }
+    }
     let options = fitted(args, options, &window, peer.as_ref());
     let guarantees = args.guarantees.over(window.guarantees());
     options.layout().protocol.check(guarantees).map_err(crate::usage)?;

@@ -1,0 +1,174 @@
+//! What the fuzzers and the seeded test feed with bytes. Nothing here may panic or hang.
+
+use dataflag_core::link::{self, Attach, Config, Halves, Header, Layout, Side, Status};
+use dataflag_core::window::{Guarantees, Memory, Order, Ram, Window};
+use dataflag_core::{protocol::Protocol, wait::Polls};
+use std::convert::Infallible;
+
+const SIZE: usize = 64 << 10;
+
+/// RAM on which an access that is out of range or misaligned is a failure, and not just harmless.
+#[derive(Clone)]
+struct Strict<'a>(Ram<'a>);
+
+impl Strict<'_> {
+    fn check(&self, offset: usize, len: usize) -> &Ram<'_> {
+        assert!(offset.is_multiple_of(4) && offset + len <= self.size(), "{len} B at {offset}");
+        &self.0
+    }
+}
+
+impl Window for Strict<'_> {
+    type Error = Infallible;
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn guarantees(&self) -> Guarantees {
+        self.0.guarantees()
+    }
+
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        self.0.part(offset, size).map(Strict)
+    }
+
+    fn load(&self, offset: usize) -> Result<u32, Infallible> {
+        self.check(offset, 4).load(offset)
+    }
+
+    fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
+        self.check(offset, 4).store(offset, word)
+    }
+
+    fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
+        self.check(offset, buf.len()).read(offset, buf)
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
+        self.check(offset, data.len()).write(offset, data)
+    }
+
+    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), Infallible> {
+        self.check(offset, len).fill(offset, len, word)
+    }
+
+    fn fence(&self) -> Result<(), Infallible> {
+        Ok(())
+    }
+}
+
+struct Input<'a>(std::slice::Iter<'a, u8>);
+
+impl Input<'_> {
+    fn take(&mut self, bytes: usize) -> usize {
+        (0..bytes).fold(0, |value, index| {
+            value | usize::from(*self.0.next().unwrap_or(&0)) << (8 * index)
+        })
+    }
+}
+
+fn observe(inbox: &Strict<'_>) {
+    if let Ok(status) = Status::read(inbox) {
+        for index in [0, 1, 2, 9, usize::MAX] {
+            let proof = status.proof(inbox, status.receiver.count, index);
+            assert!(proof.is_ok(), "a valid status has proofs: {proof:?}");
+        }
+    }
+}
+
+/// Takes `input` as the start of both inboxes, with the header's check word made right or not.
+pub(crate) fn header(input: &[u8]) {
+    let memory = Memory::<SIZE>::new();
+    let (window, input) = (Strict(memory.window()), &input[..input.len().min(2048)]);
+    let fold = |hash: u32, word: u32| {
+        let mixed = (hash ^ word).wrapping_mul(0x9E37_79B1);
+        mixed ^ mixed >> 15
+    };
+    let mut at = 0;
+    for side in 0..2 {
+        let Some(inbox) = window.part(at, 2048) else { break };
+        let (Ok(()), word) = (inbox.write(0, input), |index: usize| inbox.load(index * 4).unwrap());
+        if word(0) % 4 != 3 {
+            let (magic, identity) =
+                (u32::from_le_bytes(*b"DFLG"), word(1) & 0xFF00_0000 ^ side << 24 | 0x1_0001);
+            let check = fold((2..15).map(word).fold(magic, fold), identity);
+            let Ok(()) = [(0, magic), (4, identity), (60, check)]
+                .into_iter()
+                .try_for_each(|(at, word)| inbox.store(at, word));
+        }
+        at = word(8) as usize;
+    }
+    if let Ok(header) = Header::read(&window) {
+        assert_eq!(header.layout.check(), Ok(()));
+    }
+    observe(&window);
+    let mut ends =
+        [Side::A, Side::B].map(|side| Attach::<_>::new(window.clone(), side, Config::new()));
+    for turn in 0..8 {
+        if let Ok(Some((mut tx, mut rx))) = ends[turn % 2].try_connect() {
+            assert!(Header::read(&window).is_ok(), "attached under a bad header");
+            let _ = (tx.try_send(input), rx.try_recv(&mut [0; 64]));
+        }
+    }
+}
+
+/// Lets side `b` face a peer that sends real messages, and also writes anything anywhere.
+pub(crate) fn endpoint(input: &[u8]) {
+    let mut input = Input(input.iter());
+    let protocol = Protocol::ALL[input.take(1) % Protocol::ALL.len()];
+    let guarantees = Guarantees::new(4 << (input.take(1) % 8), Order::ALL[input.take(1) % 3]);
+    let layout =
+        Layout::new(protocol, 1 + input.take(1) % 2, 1 + input.take(2) % 5000).with_epochs(3, 5);
+    let (memory, size) = (Memory::<SIZE>::new(), layout.inbox_size());
+    let window = Strict(memory.window());
+    link::format(&window, &layout).unwrap();
+    let inbox = window.part(size, size).unwrap();
+
+    let attach = |side| {
+        Attach::new(window.clone(), side, Config::new().guarantees(guarantees).force_unsound())
+    };
+    let mut attaching = [Side::A, Side::B].map(attach);
+    let mut ends: [Option<Halves<Strict<'_>>>; 2] = [None, None];
+    let (data, mut buf) = ([0x5A; 5000], [0; 5000]);
+    while input.0.len() != 0 {
+        for turn in 0..8 {
+            let _ = attaching[turn % 2].try_connect_into(&mut ends[turn % 2]);
+        }
+        let (step, len) = (input.take(1), input.take(2) % (layout.slot_size + 1));
+        match (step % 12, &mut ends) {
+            (0..=3, _) => {
+                // Anywhere, or among the heads at the end; any word, or one close to what is there.
+                let at = input.take(2) * 4 % size;
+                let at = if step & 16 == 0 { at } else { size - 4 - at % 640 };
+                let (Ok(old), word) = (inbox.load(at), input.take(4) as u32);
+                let Ok(()) = inbox.store(
+                    at,
+                    if step & 32 == 0 { word } else { old.wrapping_add(word & 0x4000_1FFF) },
+                );
+            }
+            (4, _) => {
+                let side = [Side::A, Side::B][len % 2];
+                (attaching[side as usize], ends[side as usize]) = (attach(side), None);
+            }
+            (5 | 6, [Some((tx, rx)), _]) => _ = (tx.try_send(&data[..len]), rx.try_recv(&mut buf)),
+            (7, [_, Some((_, rx))]) => {
+                let received = rx.recv(&mut buf, &mut Polls(2));
+                assert!(received.is_err() || received.unwrap() <= layout.slot_size);
+            }
+            (8, [_, Some((_, rx))]) => {
+                if let Ok(Some(mut message)) = rx.try_incoming() {
+                    let read = message.try_read(input.take(2), &mut buf[..len]).unwrap_or(0);
+                    assert!(read <= len && message.len() <= layout.slot_size);
+                    let _ = message.release(&mut Polls(2));
+                }
+            }
+            (9, [_, Some((_, rx))]) => assert!(rx.try_read(&mut buf[..len]).unwrap_or(0) <= len),
+            (10, [_, Some((tx, _))]) => {
+                let _ = (tx.send(&data[..len], &mut Polls(2)), tx.flush(&mut Polls(2)));
+                assert!(tx.consumed() <= tx.sent());
+            }
+            _ => observe(&inbox),
+        }
+    }
+}
