@@ -1,1 +1,10 @@
-//! Tests.
+//! The `dataflag` command, between real processes.
+//!
+//! `tests/long` runs the same tests at full scale, by setting `DATAFLAG_LONG`.
+
+mod bad_input;
+#[cfg(target_os = "linux")]
+mod faults;
+mod reports;
+mod support;
+mod transfer;
