@@ -2,8 +2,8 @@
 # Defines `rust_targets TARGET...`, after which cargo builds for each TARGET.
 #
 # Targets that the toolchain lacks go into a private copy of it, which then comes first on PATH.
-# They come from rustup where it can download them. Otherwise, or with DATAFLAG_NO_RUSTUP=1, they
-# come from conda-forge: `core` is built from its sources, and `std` is taken as it is.
+# They come from rustup where it can download them. Otherwise, or with DATAFLAG_NO_RUSTUP=1, they are
+# built from the sources of the standard library.
 
 # shellcheck source=tests/setup/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
@@ -30,45 +30,38 @@ copy_toolchain() {
     done
 }
 
-# conda_package NAME: prints the folder that holds conda-forge's NAME for this version of Rust.
-conda_package() {
-    have micromamba || die "rustup cannot add the target, and there is no micromamba to get $1 with"
-    [ -d "$RUST_HOME/$1/lib" ] || micromamba create -q -y -r "$TOOLS/conda" -p "$RUST_HOME/$1" \
-        -c conda-forge --no-deps "$1=$RUST_VERSION" >&2
-    echo "$RUST_HOME/$1"
+# Puts the sources of the standard library, from conda-forge, where cargo looks for them.
+fetch_sources() {
+    have micromamba || die "rustup cannot add the target, and there is no micromamba to get rust-src with"
+    MAMBA_REGISTER_ENVS=false micromamba create -q -y -r "$TOOLS/conda" -p "$RUST_HOME/sources" \
+        -c conda-forge --no-deps "rust-src=$RUST_VERSION"
+    cp -a "$RUST_HOME/sources/lib/rustlib/src" "$RUST_COPY/lib/rustlib/"
 }
 
-# build_core TARGET
-build_core() {
-    local libraries=$RUST_COPY/lib/rustlib sources
-    sources=$(conda_package rust-src)
-    [ -d "$libraries/src" ] || cp -a "$sources/lib/rustlib/src" "$libraries/"
-    mkdir -p "$RUST_HOME/empty/src" "$libraries/$1/lib"
+# build_target TARGET
+build_target() {
+    local libraries=$RUST_COPY/lib/rustlib/$1/lib crates=(-Z "build-std=std,panic_unwind,test")
+    [[ $1 != *-none* ]] || crates=(-Z build-std=core -Z build-std-features=compiler-builtins-mem)
+    [ -d "$RUST_COPY/lib/rustlib/src" ] || fetch_sources
+    mkdir -p "$RUST_HOME/empty/src" "$libraries"
     cd "$RUST_HOME/empty" || return
     echo '#![no_std]' >src/lib.rs
     printf '[package]\nname = "empty"\nedition = "2024"\n[workspace]\n' >Cargo.toml
     RUSTC_BOOTSTRAP=1 RUSTC=$RUST_COPY/bin/rustc RUSTFLAGS=-Cembed-bitcode=yes \
-        LD_LIBRARY_PATH=$RUST_LIBRARIES "$RUST_COPY/bin/cargo" build --release --target "$1" --target-dir target \
-        -Zbuild-std=core -Zbuild-std-features=compiler-builtins-mem
-    cp "target/$1"/release/deps/lib{core,compiler_builtins}-*.rlib "$libraries/$1/lib/"
+        LD_LIBRARY_PATH=$RUST_LIBRARIES "$RUST_COPY/bin/cargo" build --release --target "$1" \
+        --target-dir target "${crates[@]}"
+    rm "target/$1"/release/deps/libempty-*
+    cp "target/$1"/release/deps/*.{rlib,rmeta} "$libraries/"
 }
 
 # add_target TARGET
 add_target() {
-    local package
     exec 8>"$RUST_HOME/lock"
     flock 8
-    if [ -z "${DATAFLAG_NO_RUSTUP:-}" ] &&
-        RUSTUP_HOME=$RUST_HOME timeout 120 rustup target add --toolchain "$RUST_NAME" "$1"; then
-        return
+    if [ -n "${DATAFLAG_NO_RUSTUP:-}" ] ||
+        ! RUSTUP_HOME=$RUST_HOME timeout 120 rustup target add --toolchain "$RUST_NAME" "$1"; then
+        build_target "$1"
     fi
-    case $1 in
-    *-none*) build_core "$1" ;;
-    *)
-        package=$(conda_package "rust-std-$1")
-        cp -a "$package/lib/rustlib/$1" "$RUST_COPY/lib/rustlib/"
-        ;;
-    esac
 }
 
 rust_targets() {
@@ -79,6 +72,7 @@ rust_targets() {
     [ -n "$missing" ] || return 0
     once "rust-$RUST_VERSION" copy_toolchain
     for target; do
+        # The copy has what the machine had. A folder with a lock may be from a set-up that failed.
         [ -d "$RUST_COPY/lib/rustlib/$target/lib" ] && [ ! -e "$TOOLS/done/$target-$RUST_VERSION.lock" ] ||
             once "$target-$RUST_VERSION" add_target "$target"
     done
