@@ -73,8 +73,9 @@ rust_targets() {
     once "rust-$RUST_VERSION" copy_toolchain
     for target; do
         # The copy has what the machine had. A folder with a lock may be from a set-up that failed.
-        [ -d "$RUST_COPY/lib/rustlib/$target/lib" ] && [ ! -e "$TOOLS/done/$target-$RUST_VERSION.lock" ] ||
+        if [ ! -d "$RUST_COPY/lib/rustlib/$target/lib" ] || [ -e "$TOOLS/done/$target-$RUST_VERSION.lock" ]; then
             once "$target-$RUST_VERSION" add_target "$target"
+        fi
     done
     export PATH="$RUST_COPY/bin:$PATH" LD_LIBRARY_PATH=$RUST_LIBRARIES
 }

@@ -4,6 +4,7 @@ use crate::output::{out, plain};
 use crate::{parse, usage, window::WindowArgs};
 use anyhow::Result;
 use dataflag::logs::{Entry, Image, Reader};
+use dataflag::window::Spec;
 use std::path::{Path, PathBuf};
 use std::{thread, time::Duration};
 
@@ -34,7 +35,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     let image = Image::open(&args.elf)?;
     let (window, _) = args.window.open(!args.follow)?;
-    let base = args.base.map(|base| base.saturating_add(args.window.offset.unwrap_or(0)));
+    // Only a probe names memory as the target does.
+    let known = match args.window.window {
+        Spec::Probe { address, .. } => Some(address),
+        _ => None,
+    };
+    let base = args.base.or(known).map(|base| base.saturating_add(args.window.offset.unwrap_or(0)));
     let mut reader = Reader::new(window, &image, base)?;
     if !args.follow {
         return reader.peek()?.iter().try_for_each(|entry| print(entry, args.json));
