@@ -1,0 +1,23 @@
+//! The race: every contender does the same work on the same two cores, in short rounds, in turn.
+//!
+//! Each contender is a pair of ranks that stay alive, and sleep on a socket between their turns.
+//! All run the same loops, with the same copying and checking.
+
+mod conductor;
+mod contenders;
+#[cfg(feature = "peers")]
+mod mpi;
+#[cfg(feature = "peers")]
+mod peers;
+mod rank;
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--play", name, folder, rank] => contenders::play(name, folder.as_ref(), rank.parse()?),
+        [] => conductor::run(15, ""),
+        [rounds] => conductor::run(rounds.parse()?, ""),
+        [rounds, only] => conductor::run(rounds.parse()?, only),
+        _ => anyhow::bail!("usage: tests/race/run [ROUNDS [TEXT]]"),
+    }
+}
