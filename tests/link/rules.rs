@@ -179,6 +179,31 @@ fn a_restart_is_reported_and_nothing_of_the_former_life_is_delivered() {
 }
 
 #[test]
+fn a_short_session_is_not_lost_on_an_end_that_is_slow_to_attach() {
+    let memory = Memory::<4096>::new();
+    link::format(&memory.window(), &Layout::new(Protocol::LINE, 2, 8)).unwrap();
+    let end = |side| Attach::<_>::new(memory.window(), side, Config::new());
+    let (mut quick, mut slow) = (end(Side::A), end(Side::B));
+    assert!(slow.try_connect().unwrap().is_none() && quick.try_connect().unwrap().is_none());
+    assert!(slow.try_connect().unwrap().is_none());
+    let (mut tx, _) = quick.try_connect().unwrap().unwrap();
+    tx.try_send(b"brief").and_then(|_| tx.close()).unwrap();
+    assert!(matches!(quick.connect(&mut Polls(1)), Err(Error::Timeout(_))));
+    assert_eq!(fault(tx.try_flush()).0, Fault::Wiped, "a half of the former session");
+
+    let (_, mut rx) = slow.try_connect().unwrap().unwrap();
+    assert_eq!([(); 2].map(|()| rx.try_recv(&mut [0; 8])), [Ok(Some(5)), Err(Error::Closed)]);
+}
+
+#[test]
+fn a_sender_with_credit_stops_at_a_wiped_window() {
+    let memory = Memory::<4096>::new();
+    let [(mut tx, _), _] = connect(&[memory.window(); 2], &Layout::new(Protocol::LINE, 2, 8));
+    memory.window().fill(0, 4096, 0).unwrap();
+    assert_eq!(fault(tx.try_send(b"x")), (Fault::Wiped, 0));
+}
+
+#[test]
 fn a_bare_poll_sees_another_threads_store() {
     // A plain read would be lifted out of the loop, and never see it.
     #[inline(never)]

@@ -48,8 +48,9 @@ struct Progress {
     inbox_at: usize,
     /// The peer's nonce when this end first looked.
     first_hello: u32,
-    /// The session that this end last proposed, and the answer that it had seen by then.
+    /// The session that this end last proposed, and the peer's terms and answer at that time.
     session: u32,
+    terms: u32,
     answer: u32,
     stage: Stage,
     /// How far the peer's wash has been seen.
@@ -95,7 +96,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// Takes the handshake as far as it can go now, and returns the halves once it is done.
     ///
     /// Nothing is written until a valid header is found. After it has returned the halves, it
-    /// does nothing more.
+    /// does nothing more until [`Attach::again`].
     pub fn try_connect(&mut self) -> Result<Option<Halves<W, P>>, Error<W::Error>> {
         let mut halves = None;
         self.try_connect_into(&mut halves)?;
@@ -163,8 +164,10 @@ impl<W: Window, P: Choice> Attach<W, P> {
         Ok(())
     }
 
-    /// Attaches, passing the time as `wait` says. After a timeout it can be called again.
+    /// Attaches, passing the time as `wait` says. After a timeout it can be called again, and after
+    /// a session has ended it starts the next.
     pub fn connect(&mut self, wait: &mut impl Wait) -> Result<Halves<W, P>, Error<W::Error>> {
+        self.again();
         let (mut round, mut stop) = (0, Ok(()));
         loop {
             if let Some(halves) = self.try_connect()? {
@@ -177,6 +180,13 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 Err(Stop::PeerGone) => return Err(broken(Fault::PeerGone)),
             }
             round = round.saturating_add(1);
+        }
+    }
+
+    /// Gets ready for the next session, if the handshake has already given its halves.
+    pub fn again(&mut self) {
+        if self.progress.stage == Stage::Done {
+            (self.progress, self.peer) = (Progress::default(), None);
         }
     }
 
@@ -270,20 +280,18 @@ impl<W: Window, P: Choice> Attach<W, P> {
         }
 
         let progress = &mut self.progress;
+        // A peer that was ready may have sent messages, whatever has become of it since.
+        if progress.stage == Stage::Ready && inbox.load(map::READY)? == progress.session {
+            return Ok((Terms(progress.terms), true));
+        }
         let (ours, theirs) = (word::fold(progress.nonce, own.0), word::fold(hello, terms.0));
         let (a, b) = if self.side == Side::A { (ours, theirs) } else { (theirs, ours) };
         let session = word::fold(word::fold(header.digest, a), b) >> 2 | 1 << 30;
-        if session != progress.session {
-            progress.stage = Stage::Greeted;
-        }
         // A peer whose answer changed may have lost this end's greeting in a cold start.
         if session != progress.session || answer != progress.answer {
             (progress.session, progress.answer) = (session, answer);
-            let ready = if progress.stage == Stage::Ready { session } else { 0 };
+            (progress.terms, progress.stage) = (terms.0, Stage::Greeted);
             outbox.fence()?;
-            outbox.store(map::READY, ready)?;
-            outbox.store(map::CLOSE, 0)?;
-            outbox.store(map::ABORT, 0)?;
             outbox.store(map::TERMS, own.0)?;
             outbox.store(map::HELLO, progress.nonce)?;
             outbox.fence()?;
@@ -311,6 +319,10 @@ impl<W: Window, P: Choice> Attach<W, P> {
         let progress = &mut self.progress;
         let (session, end) = (progress.session, receiving.end());
         if progress.stage == Stage::Greeted {
+            // Only now is the peer done with how the former session ended.
+            outbox.store(map::CLOSE, 0)?;
+            outbox.store(map::ABORT, 0)?;
+            outbox.fence()?;
             if sending.guarantees().order() == Order::None {
                 outbox.fill(map::CREDIT, end - map::CREDIT, session)?;
                 outbox.notify()?;

@@ -121,7 +121,12 @@ impl<W: Window, P: Choice> Sender<W, P> {
         if end.closed {
             return Err(Error::Closed);
         }
-        if end.pending < slots && end.fault.is_none() {
+        end.alive()?;
+        // Credit is no right to write to a window that has been formatted or attached to since.
+        if let Some(fault) = end.unsealed()? {
+            return Err(self.end.latch(fault));
+        }
+        if end.pending < slots {
             return Ok(Ok(()));
         }
         self.until_pending(slots - 1, wait)

@@ -111,7 +111,7 @@ impl Status {
             sender,
             receiver: half(map::RECEIVER),
             peer_terms,
-            peer_attaching: peer_terms.is_some() && word(map::READY) == 0,
+            peer_attaching: peer_terms.is_some() && word(map::READY) != word(map::AGREED),
             peer_in_session: session == Some(word(map::AGREED)),
             peer_closed: stamped(map::CLOSE).is_some(),
             peer_aborted: stamped(map::ABORT).and_then(|code| code.try_into().ok()),

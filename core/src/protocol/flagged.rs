@@ -25,7 +25,7 @@ fn flag<W: Window>(shape: Shape, window: &W, slot: &Slot, index: usize) -> Resul
 }
 
 /// Writes block `index`, so that its flag cannot be seen before the rest of it.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn put<W: Window>(
     shape: Shape,
     window: &W,
@@ -75,7 +75,7 @@ fn put_whole<W: Window>(
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn write<W: Window>(
     shape: Shape,
     window: &W,
@@ -136,7 +136,7 @@ pub(super) fn poll<W: Window>(
     Ok(Some(Message { len, value: 0 }))
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn read<W: Window>(
     shape: Shape,
     window: &W,

@@ -104,7 +104,7 @@ impl Slot {
     ///
     /// Calls ascend without gaps in whole [granules](Self::granule). Only the last may be empty,
     /// and it publishes the message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write<P: Choice, W: Window>(
         &self,
         choice: P,
@@ -126,7 +126,7 @@ impl Slot {
     }
 
     /// The message, once its head has arrived.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll<P: Choice, W: Window>(
         &self,
         choice: P,
@@ -144,7 +144,7 @@ impl Slot {
     /// Copies out the bytes from `offset` on, and returns how many of them are proven.
     ///
     /// `buf` is not empty and ends within the message. The rest of it may be left with anything.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn read<P: Choice, W: Window>(
         &self,
         choice: P,
@@ -166,7 +166,7 @@ impl Slot {
     }
 
     /// Whether reading a whole message now would not chase its writer and steal its cache lines.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn worth_reading<P: Choice, W: Window>(
         &self,
         choice: P,
@@ -180,7 +180,7 @@ impl Slot {
     }
 
     /// Undoes what a wholly proven message did to the slot, and says whether that took any store.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn restore<P: Choice, W: Window>(
         &self,
         choice: P,

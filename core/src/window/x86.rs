@@ -30,7 +30,7 @@ macro_rules! moves {
 /// # Safety
 ///
 /// `len` is at least 4, and both ranges are valid and apart.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     /// Copies `$half` bytes from each end.
     macro_rules! ends {
@@ -106,7 +106,7 @@ unsafe fn copy_sse2(to: *mut u8, from: *const u8, len: usize) {
 /// # Safety
 ///
 /// The range is valid, and `len` is a multiple of 4.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) unsafe fn fill(to: *mut u8, len: usize, word: u32) {
     let mut at = 0;
     // SAFETY: every store ends at or before `len`, and SSE2 is part of the target.

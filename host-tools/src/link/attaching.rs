@@ -74,13 +74,16 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         })
     }
 
-    /// Waits for the peer, and returns this end's halves. After a timeout it can be called again.
+    /// Waits for the peer, and returns this end's halves. After a timeout it can be called again,
+    /// and once a session has ended and its halves are dropped, it starts the next.
     pub fn wait(&mut self) -> Result<(Sender<W, P>, Receiver<W, P>)> {
         let (mut wait, mut looked, mut stop) = (self.backoff(false), Instant::now(), Ok(()));
         let mut round = 0;
+        self.attach.again();
         loop {
             if let Some((sender, receiver)) = self.attach.try_connect()? {
                 let watch = self.peer_holds_lock();
+                self.peer_was_waiting = false;
                 let sender = Sender::new(sender, self.backoff(watch));
                 return Ok((sender, Receiver::new(receiver, self.backoff(watch))));
             }

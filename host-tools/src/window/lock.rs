@@ -63,8 +63,9 @@ impl Backing {
         if sys::identity(&file.metadata().map_err(cannot_lock())?) != self.identity {
             return Err(self.replaced());
         }
-        // Far beyond any file's end, with room for 256 ends of a window at every word.
-        let byte = 1 << 62 | (self.offset % (1 << 56)) << 6 | u64::from(end);
+        // The byte fits a 32-bit host's offsets. The modulus is a prime, so that windows a round
+        // distance apart get bytes of their own.
+        let byte = 1 << 30 | (self.offset / 4 % 4_194_301) << 8 | u64::from(end);
         Ok(Claim { file, byte, path: self.path.clone() })
     }
 }
