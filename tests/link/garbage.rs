@@ -89,9 +89,19 @@ pub(crate) fn header(input: &[u8]) {
     for side in 0..2 {
         let Some(inbox) = window.part(at, 2048) else { break };
         let (Ok(()), word) = (inbox.write(0, input), |index: usize| inbox.load(index * 4).unwrap());
-        if word(0) % 4 != 3 {
-            let (magic, identity) =
-                (u32::from_le_bytes(*b"DFLG"), word(1) & 0xFF00_0000 ^ side << 24 | 0x1_0001);
+        let mode = word(0) % 4;
+        if mode < 2 {
+            // A valid header over whatever follows it, and then perhaps one field that is not.
+            let [protocol, slots, size, field, value] =
+                [3, 4, 5, 6, 7].map(|index| word(index) as usize);
+            let layout =
+                Layout::new(Protocol::ALL[protocol % Protocol::ALL.len()], slots % 4, size % 3000);
+            let rest = window.part(at, SIZE - at).unwrap();
+            let _ = link::format_inbox(&rest, [Side::A, Side::B][side as usize], &layout);
+            let Ok(()) = inbox.store(if mode == 0 { 36 } else { field % 15 * 4 }, value as u32);
+        }
+        if mode != 3 {
+            let (magic, identity) = (u32::from_le_bytes(*b"DFLG"), side << 24 | 0x1_0001);
             let check = fold((2..15).map(word).fold(magic, fold), identity);
             let Ok(()) = [(0, magic), (4, identity), (60, check)]
                 .into_iter()

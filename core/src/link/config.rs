@@ -1,7 +1,7 @@
 //! What an end brings to a link: the settings that it insists on, and its terms.
 
 use crate::protocol::{Choice, Protocol};
-use crate::window::{Access, Guarantees, Window};
+use crate::window::{Guarantees, Window};
 use crate::{Error, Setting, ring::Layout};
 
 /// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
@@ -152,8 +152,7 @@ impl Config {
     /// The terms of an end with these windows.
     #[inline(always)]
     pub(super) fn terms<W: Window>(&self, inbox: &W, outbox: &W) -> Terms {
-        // A window of a kind that is chosen at run time shows by its access that it stores words.
-        let widest = if outbox.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC };
+        let widest = crate::window::widest_write(outbox);
         let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(widest);
         let inbound = self.inbound.unwrap_or(inbox.guarantees());
         Terms(

@@ -26,6 +26,8 @@ pub(super) const FAULT_SESSION: usize = 32;
 // Words of the whole end, in the sender's line.
 pub(super) const NONCE: usize = SENDER + 48;
 pub(super) const OWN_TERMS: usize = SENDER + 52;
+/// Where in the peer's inbox the next message will start. It is only a hint for a prefetch.
+pub(super) const NEXT_HEAD: usize = SENDER + 56;
 
 // The greeting, written by the peer.
 pub(super) const HELLO: usize = 256;

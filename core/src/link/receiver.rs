@@ -5,7 +5,7 @@ use super::map;
 use crate::protocol::{Choice, Message, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Guarantees, Window};
-use crate::{Awaited, Error, Fault, Stall, word};
+use crate::{Awaited, Error, Fault, Stall, block::Shape, word};
 
 type Half<W, P> = End<W, P, { map::RECEIVER }>;
 
@@ -120,12 +120,20 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 
     #[inline(always)]
     fn whole(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
-        let mut done = 0;
+        let (mut done, mut waited) = (0, false);
         self.end.wait_for(
             wait,
             #[inline(always)]
             |end| {
-                let Some(message) = end.poll()? else { return Ok(None) };
+                let Some(message) = end.poll()? else {
+                    waited = true;
+                    return Ok(None);
+                };
+                // A short message that was waited for tends to be answered at once. Taking the
+                // answer's cache line now hides the time until then behind its transfer.
+                if W::PREFETCHES && waited && message.len <= Shape::LINE.payload() {
+                    end.outbox.prefetch_to_write(end.inbox.load(map::NEXT_HEAD)? as usize);
+                }
                 if message.len > buf.len() {
                     return Err(Error::TooLong { len: message.len, room: buf.len() });
                 }

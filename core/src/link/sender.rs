@@ -165,6 +165,9 @@ impl<W: Window, P: Choice> Sender<W, P> {
             end.ring.advance();
             end.pending += 1;
             end.tally()?;
+            if W::PREFETCHES {
+                end.inbox.store(map::NEXT_HEAD, end.ring.slot().head as u32)?;
+            }
             // Fetch credit now, while the message travels, and not when the next one waits for it.
             if end.pending == end.ring.slots().into() { Self::take_credit(end) } else { Ok(()) }
         })();

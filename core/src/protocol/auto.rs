@@ -18,8 +18,9 @@ const RAW: u32 = 1 << 30;
 /// The most bytes of flagged blocks that a slot has room for.
 const MAX_FLAGGED: usize = 5120;
 
-/// The longest message that this sender flags where a cheap barrier can order raw payload.
-const ORDERED_LIMIT: usize = 1024;
+/// How many lines after the head a waiting receiver keeps fetching, so that those of a short
+/// message cross together with it.
+const WATCHED_LINES: usize = 8;
 
 const fn flagged_size(capacity: usize) -> usize {
     let size = word::align(2 * capacity + 16, HEAD_SIZE);
@@ -48,12 +49,17 @@ fn uses_sentinel(slot: &Slot) -> bool {
     slot.guarantees.order() == Order::None
 }
 
+/// The longest message that flagged blocks can carry.
+#[inline(always)]
+const fn flagged_room(shape: Shape) -> usize {
+    (MAX_FLAGGED / shape.size() - shape.length_blocks()) * shape.payload()
+}
+
 /// The slot as the flagged encoding sees it.
 #[inline(always)]
 fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
-    let room = (MAX_FLAGGED / shape.size() - shape.length_blocks()) * shape.payload();
     let body = slot.body + word::align(slot.capacity, block::MAX_SIZE);
-    Slot { body, capacity: slot.capacity.min(room), ..*slot }
+    Slot { body, capacity: slot.capacity.min(flagged_room(shape)), ..*slot }
 }
 
 /// The slot as the sentinel encoding sees it.
@@ -66,11 +72,8 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline(always)]
 fn choose(slot: &Slot, len: usize) -> Option<Shape> {
-    let limit = |shape| match slot.is_ordered() {
-        true => ORDERED_LIMIT,
-        false => flagged_slot(shape, slot).capacity,
-    };
-    shape(slot).filter(|&shape| len <= limit(shape))
+    // Flags win for as long as they fit, because the receiver reads while the sender writes.
+    shape(slot).filter(|&shape| len <= flagged_room(shape))
 }
 
 #[inline]
@@ -123,10 +126,15 @@ fn write_other<W: Window>(
 
 #[inline(always)]
 pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
-    if slot.is_ordered() {
-        return poll_head(Shape::LINE, window, slot);
+    if !slot.is_ordered() {
+        return poll_other(window, *slot);
     }
-    poll_other(window, *slot)
+    let message = poll_head(Shape::LINE, window, slot)?;
+    if W::PREFETCHES && message.is_none() {
+        let lines = flagged_slot(Shape::LINE, slot).body;
+        (1..=WATCHED_LINES).for_each(|line| window.prefetch(lines + line * HEAD_SIZE));
+    }
+    Ok(message)
 }
 
 /// Polls the head line, and splits its length word into length and encoding.

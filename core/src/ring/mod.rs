@@ -39,8 +39,9 @@ fn open<W: Window, P: Choice>(
     guarantees: Guarantees,
 ) -> Result<Cursor<P, 0>, Error<W::Error>> {
     let cursor = Cursor::<P, 0>::new(layout, guarantees)?;
-    if guarantees.atomic() > W::MAX_ATOMIC && guarantees.order() != Order::Ordered {
-        let invalid = Invalid::new(Setting::Atomic, guarantees.atomic(), 4, W::MAX_ATOMIC);
+    let widest = crate::window::widest_write(window);
+    if guarantees.atomic() > widest && guarantees.order() != Order::Ordered {
+        let invalid = Invalid::new(Setting::Atomic, guarantees.atomic(), 4, widest);
         return Err(Error::Invalid(invalid));
     }
     cursor.choice.protocol().check(guarantees).map_err(Error::Unsound)?;

@@ -67,6 +67,9 @@ pub trait Window: Clone {
     /// The most that [`Window::write`] could ever make atomic. Larger claims are cut down to this.
     const MAX_ATOMIC: usize = crate::block::MAX_SIZE;
 
+    /// Whether the prefetch hints do anything. If not, no work is spent on giving them.
+    const PREFETCHES: bool = false;
+
     /// The window's size in bytes.
     fn size(&self) -> usize;
 
@@ -126,11 +129,24 @@ pub trait Window: Clone {
         Ok(())
     }
 
-    /// A hint that the cache line at `offset` will soon be read.
+    /// A hint that the cache line at `offset`, which may be any number, will soon be read.
     #[inline(always)]
     fn prefetch(&self, offset: usize) {
         let _ = offset;
     }
+
+    /// Like [`Window::prefetch`], for a line that will soon be written.
+    #[inline(always)]
+    fn prefetch_to_write(&self, offset: usize) {
+        let _ = offset;
+    }
+}
+
+/// The most that one write to `window` can make atomic. A window whose kind is chosen at run time
+/// shows by its access that it stores single words.
+#[inline(always)]
+pub(crate) fn widest_write<W: Window>(window: &W) -> usize {
+    if window.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC }
 }
 
 /// The portable [`Window::read`].

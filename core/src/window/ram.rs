@@ -91,6 +91,7 @@ impl Window for Ram<'_> {
 
     // Ascending x86 stores are seen in order, so a block's flag never shows before the rest of it.
     const MAX_ATOMIC: usize = if VECTOR { crate::block::MAX_SIZE } else { 4 };
+    const PREFETCHES: bool = VECTOR;
 
     #[inline(always)]
     fn size(&self) -> usize {
@@ -165,6 +166,12 @@ impl Window for Ram<'_> {
     #[inline(always)]
     fn prefetch(&self, offset: usize) {
         super::x86::prefetch(self.span.base().wrapping_add(offset));
+    }
+
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    #[inline(always)]
+    fn prefetch_to_write(&self, offset: usize) {
+        super::x86::prefetch_to_write(self.span.base().wrapping_add(offset));
     }
 
     #[inline(always)]

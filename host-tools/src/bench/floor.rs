@@ -7,7 +7,7 @@ use dataflag_core::wait::Wait;
 
 /// Payload and a counter in one cache line, with no length, credit, session or state to check.
 ///
-/// It serves strict ping-pong only.
+/// Each direction has its line. It serves strict ping-pong only.
 #[derive(Debug)]
 pub struct Floor {
     window: Mapped,
@@ -29,14 +29,21 @@ impl Floor {
     pub fn new(window: Mapped, side: Side, wait: Backoff) -> Self {
         let line = |side: Side| side as usize * Self::SIZE / 2;
         let (outbound, inbound) = (line(side.other()), line(side));
-        Self { window, outbound, inbound, sent: 0, received: 0, wait }
+        Self { window, outbound, inbound, sent: 1 - side as u32, received: side as u32, wait }
+    }
+
+    /// The same end with both directions in one line, which no link can do: there an end writes
+    /// only to its peer's memory, and reads only its own.
+    #[must_use]
+    pub fn sharing_one_line(self) -> Self {
+        Self { outbound: 0, inbound: 0, ..self }
     }
 }
 
 impl Channel for Floor {
     #[inline(always)]
     fn send(&mut self, data: &[u8]) -> Result<()> {
-        self.sent = self.sent.wrapping_add(1);
+        self.sent = self.sent.wrapping_add(2);
         self.window.write(self.outbound, data)?;
         self.window.release()?;
         Ok(self.window.store(self.outbound + Self::COUNTER, self.sent)?)
@@ -44,7 +51,7 @@ impl Channel for Floor {
 
     #[inline(always)]
     fn recv(&mut self, buf: &mut [u8]) -> Result<()> {
-        self.received = self.received.wrapping_add(1);
+        self.received = self.received.wrapping_add(2);
         let (mut round, mut spins) = (0, self.wait.spins());
         while self.window.load(self.inbound + Self::COUNTER)? != self.received {
             if spins == 0 {

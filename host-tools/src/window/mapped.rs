@@ -89,6 +89,7 @@ impl Window for Mapped {
     type Error = Infallible;
 
     const MAX_ATOMIC: usize = Ram::MAX_ATOMIC;
+    const PREFETCHES: bool = Ram::PREFETCHES;
 
     #[inline(always)]
     fn size(&self) -> usize {
@@ -106,6 +107,11 @@ impl Window for Mapped {
     #[inline(always)]
     fn prefetch(&self, offset: usize) {
         self.ram.prefetch(offset);
+    }
+
+    #[inline(always)]
+    fn prefetch_to_write(&self, offset: usize) {
+        self.ram.prefetch_to_write(offset);
     }
 
     forward_window!(through_ram);

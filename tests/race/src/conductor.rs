@@ -31,6 +31,7 @@ fn rows() -> Vec<Row> {
     }
     for size in [8, 56] {
         rows.push(row("pingpong", size, "dataflag", &["floor"], Some(1.15)));
+        rows.push(row("pingpong", size, "dataflag", &["shared-line"], None));
         rows.push(row("pingpong", size, "dataflag", &["rtrb"], None));
     }
     for op in ["all_reduce", "alltoall"] {

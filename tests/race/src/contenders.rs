@@ -38,9 +38,10 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
         "rtrb" => return crate::peers::play_rtrb(folder),
         #[cfg(feature = "peers")]
         "iceoryx2" => Box::new(crate::peers::Iceoryx::open(folder, rank)?),
-        "floor" => {
+        "floor" | "shared-line" => {
             Mapped::create(&path, Floor::SIZE, |_| Ok(()))?;
-            Box::new(Floor::new(Mapped::open(&path)?, side, Backoff::new(None)))
+            let floor = Floor::new(Mapped::open(&path)?, side, Backoff::new(None));
+            Box::new(if name == "floor" { floor } else { floor.sharing_one_line() })
         }
         "dataflag" => with_choice(Options::new().layout().protocol, Open(path, side))?,
         protocol => with_choice(protocol.parse()?, Open(path, side))?,
