@@ -49,6 +49,7 @@ fn what_cannot_run_is_refused_before_a_gpu_is_looked_for() {
         ("ping cuda:0 --order none", "does not speak auto"),
         ("ping cuda:0 --side b", "--side b does not apply"),
         ("ping cuda:0 --slots 5000", "5000"),
+        ("soak cuda:0 --vectors Cargo.toml", "line 1 is no part of a wire vector"),
         ("soak /dev/null", "soak runs on a GPU"),
         ("soak cuda:0 --protocol checksum-markers", "does not speak checksum-markers"),
         ("bench pingpong --window cuda:0 --protocol line", "line is unsound"),

@@ -146,7 +146,7 @@ impl Gpu {
             });
         }
         let port = Port::pair(window.address(), &setup.layout)[1];
-        Ok((tx, rx, KernelEnd { stream, half, port, _claims: claims }))
+        Ok((tx, rx, KernelEnd { stream, half, window, port, _claims: claims }))
     }
 
     /// Makes a link in the GPU's own memory, and returns that and the ports of two thread blocks.
@@ -166,8 +166,9 @@ impl Gpu {
 #[derive(Debug)]
 pub struct KernelEnd {
     stream: Arc<Mutex<Stream>>,
-    /// It keeps the memory, and can abort in the kernel's name.
+    /// It can abort in the kernel's name.
     half: link::Sender<Pinned>,
+    window: Pinned,
     port: Port,
     _claims: Vec<Claim>,
 }
@@ -176,6 +177,11 @@ impl KernelEnd {
     /// What the kernel opens its `Sender` and `Receiver` on.
     pub fn port(&self) -> Port {
         self.port
+    }
+
+    /// The memory of the link: the inbox of side `a`, and then the kernel's.
+    pub fn window(&self) -> &Pinned {
+        &self.window
     }
 
     /// Starts one block of `threads` threads to serve this end. It carries on after any earlier one.

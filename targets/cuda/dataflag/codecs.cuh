@@ -4,11 +4,13 @@
 // fetched the payload. Every codec answers the same questions about tile `index` of a message whose
 // head announces `word`:
 //
+//     carried    the payload bytes in its tiles
 //     tiles      how many there are. A message of up to PER_TILE bytes has one
 //     write      sends one
-//     fetch      loads one, proven or not. What lies beyond the message is left as zeros
+//     fetch      loads one, proven or not. What lies beyond the message may be anything
 //     proven     whether all of it has arrived and, for tile 0, whether the head says `word`
 //     announced  what the head says, if it has arrived
+//     differs    whether it has, and says something else than `word`
 //     torn       whether one load can pair a new proof with old payload, so that it must be repeated
 //     deliver    copies a proven one out
 
@@ -137,6 +139,12 @@ struct FlaggedCodec {
         const u64 flag = from_lane(LANES_PER_BLOCK - 1, LL ? tile.rows[0].low : tile.rows[0].high);
         word = first(flag);
         return second(flag) == slot.epoch;
+    }
+
+    static DATAFLAG_FN bool differs(const Tile& tile, const Slot& slot, u32 word) {
+        const u64 flag = LL ? tile.rows[0].low : tile.rows[0].high;
+        const bool head = (lane() == LANES_PER_BLOCK - 1) & (second(flag) == slot.epoch);
+        return !all_lanes(!head | (first(flag) == word));
     }
 
     static DATAFLAG_FN void deliver(const Tile& tile, const Slot&, u32 index, char* out, u32 word) {

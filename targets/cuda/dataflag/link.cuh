@@ -3,6 +3,9 @@
 // The host formats the link and shakes hands on the kernel's behalf. A half then finds its geometry,
 // session and count in its inbox, so a later kernel carries on where an earlier one stopped. The
 // two halves are independent: different teams may drive them.
+//
+// Counters and credits are stored by all lanes of the first warp, which is one access. A branch for
+// one lane would have the compiler guard every vote of the caller's loop against divergence.
 
 #pragma once
 
@@ -73,12 +76,12 @@ public:
     // Ends the session in both directions. The peer's calls fail with `code`.
     DATAFLAG_FN void abort(unsigned char code) {
         if (!attached_ || fault_ == Status::Wiped) return;
-        if (Team::thread() == 0 && Scope::load(inbox_ + HALF + map::SEAL) == session_) {
+        if (Team::warp() == 0 && Scope::load(inbox_ + HALF + map::SEAL) == session_) {
             Scope::store(inbox_ + map::SENDER + map::STOP, session_ + code);
             Scope::store(inbox_ + map::RECEIVER + map::STOP, session_ + code);
         }
         Team::sync();
-        if (Team::thread() == 0) {
+        if (Team::warp() == 0) {
             Scope::fence();
             Scope::store(outbox_ + map::ABORT, session_ + code);
         }
@@ -139,7 +142,7 @@ protected:
     // Counts a message, here and for debuggers, and moves on to the next.
     DATAFLAG_FN void advance() {
         count_++;
-        if (Team::thread() == 0) {
+        if (Team::warp() == 0) {
             if (u32(count_) == 0) Scope::store(inbox_ + HALF + map::COUNT_HIGH, second(count_));
             Scope::store(inbox_ + HALF + map::COUNT, first(count_));
         }
@@ -151,7 +154,7 @@ protected:
     // Latches a failure that ends the session, and leaves a record for a debugger.
     DATAFLAG_FN Status settle(Status status) {
         if (status < Status::Unusable) return status;
-        if (Team::thread() == 0 && status != Status::Wiped) {
+        if (Team::warp() == 0 && status != Status::Wiped) {
             const u32 code_at = status == Status::Aborted ? HALF + map::STOP : map::ABORT;
             const u32 code = (Scope::load(inbox_ + code_at) - session_ & 0xFF) << 8;
             const u32 record = status == Status::Restarted     ? 2
@@ -208,7 +211,7 @@ public:
     // Signal also carries `immediate`.
     DATAFLAG_FN Status send(const void* data, u32 len, Timeout timeout, u32 immediate = 0) {
         const char* const bytes = static_cast<const char*>(data);
-        if ((len < this->brief_) & (pending_ < this->slots_)) {
+        if (__builtin_expect((len < this->brief_) & (pending_ < this->slots_), 1)) {
             Team::sync();
             Protocol::template write_brief<Plan>(this->slot_, bytes, len);
         } else {
@@ -239,7 +242,7 @@ public:
     // Ends this direction. The peer gets every message, then Closed, as later sends do.
     DATAFLAG_FN void close() {
         closed_ = true, this->brief_ = 0;
-        if (this->fault_ == Status::Ok && Team::thread() == 0) {
+        if (this->fault_ == Status::Ok && Team::warp() == 0) {
             Scope::store(this->outbox_ + detail::map::CLOSE, this->stamp());
         }
     }
@@ -292,13 +295,15 @@ public:
         char* const out = static_cast<char*>(buffer);
         const u32 bound = room < this->brief_ ? room + 1 : this->brief_;
         Team::sync();
-        held_ = Team::LONE && bound != 0 && timeout.nanoseconds != 0 &&
-                Protocol::template read_brief<Plan>(this->slot_, out, bound, word_);
-        if (held_) {
-            Team::sync();
-            len = word_;
-            return Status::Ok;
+        if (Team::LONE && bound != 0 && timeout.nanoseconds != 0) {
+            pace_.begin();
+            if (__builtin_expect(Protocol::template read_brief<Plan>(this->slot_, out, bound, word_, pace_), 1)) {
+                Team::sync();
+                len = word_, held_ = true;
+                return Status::Ok;
+            }
         }
+        held_ = false;
         if (this->fault_ != Status::Ok) return this->fault_;
         const auto [status, word] =
             detail::read_any<Protocol, Plan>(this->slot_, out, room, word_, this->diagnosis(), timeout);
@@ -325,16 +330,17 @@ public:
         }
         if (stored) {
             Team::sync();
-            if (Team::thread() == 0) Scope::fence();
+            if (Team::warp() == 0) Scope::fence();
         }
         this->advance();
-        if (Team::thread() == 0) Scope::store(this->outbox_ + detail::map::CREDIT, this->stamp());
+        if (Team::warp() == 0) Scope::store(this->outbox_ + detail::map::CREDIT, this->stamp());
     }
 
 private:
     // The last message's length word, which is the guess for the next.
     u32 word_ = 0;
     bool held_ = false;
+    detail::Pace pace_;
 };
 
 }  // namespace dataflag

@@ -115,9 +115,9 @@ struct Signal : detail::Usual {
 
     template <class Plan>
     static DATAFLAG_FN void publish(const detail::Slot& slot, u32 len, u32 value) {
-        if (Plan::Team::thread() == 0) Plan::Scope::store(slot.head + VALUE, value);
+        if (Plan::Team::warp() == 0) Plan::Scope::store(slot.head + VALUE, value);
         Plan::Team::sync();
-        if (Plan::Team::thread() == 0) {
+        if (Plan::Team::warp() == 0) {
             Plan::Scope::store_release(slot.head + FLAG, detail::pair(len, slot.epoch));
         }
     }
@@ -152,19 +152,21 @@ struct Signal : detail::Usual {
     }
 
     template <class Plan>
-    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word) {
+    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word,
+                                       detail::Pace& pace) {
         using namespace detail;
         u64 flag;
+        bool whole;
 #pragma unroll 1
-        for (u32 polls = BRIEF_POLLS;;) {
+        do {
             __syncwarp();
             flag = Plan::Scope::load_acquire(slot.head + FLAG);
-            if (all_lanes((second(flag) == slot.epoch) & (first(flag) < bound))) break;
-            if (all_lanes(second(flag) == slot.epoch) || --polls == 0) return false;
-        }
-        word = first(flag);
+            whole = all_lanes((second(flag) == slot.epoch) & (first(flag) < bound));
+        } while (!all_lanes(second(flag) == slot.epoch) && pace.miss());
+        if (__builtin_expect(!whole, 0)) return false;
         typename Raw<Plan>::Tile tile;
-        Raw<Plan>::fetch(tile, slot, 0, word);
+        Raw<Plan>::fetch(tile, slot, 0, first(flag));
+        word = from_lane(0, first(flag));
         Raw<Plan>::deliver(tile, slot, 0, out, word);
         return true;
     }
@@ -244,10 +246,11 @@ struct Auto : detail::Usual {
     }
 
     template <class Plan>
-    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word) {
+    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word,
+                                       detail::Pace& pace) {
         const detail::Slot flagged = flagged_slot(slot);
-        return uses_lines(slot) ? detail::glance<Auto, Lines::Codec<Plan>>(flagged, out, bound, word)
-                                : detail::glance<Auto, Halves::Codec<Plan>>(flagged, out, bound, word);
+        return uses_lines(slot) ? detail::glance<Auto, Lines::Codec<Plan>>(flagged, out, bound, word, pace)
+                                : detail::glance<Auto, Halves::Codec<Plan>>(flagged, out, bound, word, pace);
     }
 
     template <class Plan>

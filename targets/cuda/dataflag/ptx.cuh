@@ -48,12 +48,12 @@ DATAFLAG_FN u64 now() {
                          : "=l"(v) : "l"(from) : "memory");                                       \
             return v;                                                                             \
         }                                                                                         \
-        /* Gives zeros, which prove nothing, to a lane that does not take part. */                \
+        /* A lane that does not take part gets anything. */                                       \
         static DATAFLAG_FN detail::Chunk load_if(bool wanted, const char* from) {                 \
-            detail::Chunk v{0, 0};                                                                \
+            detail::Chunk v;                                                                      \
             asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
                          "@p ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2]; }"                \
-                         : "+l"(v.low), "+l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
+                         : "=l"(v.low), "=l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
             return v;                                                                             \
         }                                                                                         \
         static DATAFLAG_FN void store(char* to, u32 v) {                                          \

@@ -73,18 +73,23 @@ DATAFLAG_FN Chunk chunk_of(Word word) {
     return {pair(word(0), word(1)), pair(word(2), word(3))};
 }
 
+// A chunk that starts `offset` bytes into a message of `len`, with its last word padded with zeros.
+DATAFLAG_FN Chunk trimmed(Chunk chunk, u32 offset, u32 len) {
+    const u32 kept = (1u << 8 * (len % 4)) - 1, last = len & ~3u;
+    return chunk_of([&](u32 w) { return word_of(chunk, w) & (offset + 4 * w == last ? kept : ~0u); });
+}
+
 // The 64-bit sum of a batch: per-word mixes, keyed by position and epoch.
 class Batch {
 public:
     DATAFLAG_FN Batch(u32 epoch, u32 len) : seed_(fold(fold(0x64666C67u, epoch), 0)), len_(len) {}
 
-    // Adds this lane's chunk, which starts `offset` bytes into the message.
+    // Adds this lane's trimmed chunk, which starts `offset` bytes into the message.
     DATAFLAG_FN void add(u32 offset, Chunk chunk) {
 #pragma unroll
         for (u32 index = 0; index < 4; index++) {
             const u32 at = offset + 4 * index;
-            const u32 kept = len_ - at < 4 ? (1u << 8 * (len_ - at)) - 1 : ~0u;
-            const u64 share = mix(word_of(chunk, index) & kept, seed_ + at / 4 * KEY_STEP);
+            const u64 share = mix(word_of(chunk, index), seed_ + at / 4 * KEY_STEP);
             if (at < len_) low_ += first(share), high_ += second(share);
         }
     }
@@ -135,6 +140,7 @@ struct ChecksumCodec {
         Chunk table;
     };
 
+    static DATAFLAG_FN u32 carried(u32 len) { return len; }
     static DATAFLAG_FN u32 tiles(u32 len) { return Raw::tiles(len); }
     static DATAFLAG_FN bool torn(const Slot&) { return false; }
 
@@ -142,16 +148,21 @@ struct ChecksumCodec {
         Batch batch(epoch, len);
 #pragma unroll
         for (u32 r = 0; r < ROWS; r++) {
-            if ((index * ROWS + r) * ROW < len) batch.add(Raw::offset(index, r), tile.rows[r]);
+            if ((index * ROWS + r) * ROW < len) {
+                batch.add(Raw::offset(index, r), trimmed(tile.rows[r], Raw::offset(index, r), len));
+            }
         }
         return batch.total();
     }
 
     static DATAFLAG_FN void write(const Slot& slot, u32 index, const char* data, u32 len) {
-        const auto tile = Raw::take(index, data, len);
+        auto tile = Raw::take(index, data, len);
+        // A receiver may sum the last word as it finds it.
+#pragma unroll
+        for (u32 r = 0; r < ROWS; r++) tile.rows[r] = trimmed(tile.rows[r], Raw::offset(index, r), len);
         Raw::put(tile, slot, index, len);
         const u64 total = sum(tile, slot.epoch, index, len);
-        if (lane() == 0 && len != 0) Scope::store(slot.head + CHUNK + 8 * index, total);
+        if (len != 0) Scope::store(slot.head + CHUNK + 8 * index, total);
         const Chunk head{Batch(slot.epoch, len).empty(), pair(len, slot.epoch)};
         Scope::store_if(lane() == 0 && index == 0, slot.head, head);
     }
@@ -176,6 +187,11 @@ struct ChecksumCodec {
                from_lane(0, tile.table.low) == Batch(slot.epoch, len).empty();
     }
 
+    static DATAFLAG_FN bool differs(const Tile& tile, const Slot& slot, u32 len) {
+        u32 said;
+        return announced(tile, slot, said) && said != len;
+    }
+
     static DATAFLAG_FN void deliver(const Tile& tile, const Slot& slot, u32 index, char* out, u32 len) {
         Raw::deliver(tile.raw, slot, index, out, len);
     }
@@ -195,6 +211,7 @@ struct SentinelCodec {
         u32 table;
     };
 
+    static DATAFLAG_FN u32 carried(u32 len) { return len; }
     static DATAFLAG_FN u32 tiles(u32 len) { return Raw::tiles(len); }
 
     // The bytes that one probed word proves, and those that a message of `len` bytes covers.
@@ -281,6 +298,10 @@ struct SentinelCodec {
         const u32 word = from_lane(0, tile.table);
         len = word ^ LEN_MARK;
         return has_arrived(word);
+    }
+
+    static DATAFLAG_FN bool differs(const Tile& tile, const Slot&, u32 len) {
+        return !all_lanes((lane() != 0) | !has_arrived(tile.table) | (tile.table == (len | LEN_MARK)));
     }
 
     static DATAFLAG_FN void deliver(const Tile& tile, const Slot& slot, u32 index, char* out, u32 len) {

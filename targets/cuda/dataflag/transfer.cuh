@@ -6,9 +6,6 @@
 
 namespace dataflag::detail {
 
-// How often a warp polls in straight-line code, before it settles down to a wait with a deadline.
-constexpr u32 BRIEF_POLLS = 64;
-
 struct Strides {
     u32 head, body;
 };
@@ -59,13 +56,14 @@ DATAFLAG_FN Status gather(const Slot& slot, char* out, u32 room, u32& word, Wait
             Codec::fetch(tile, slot, 0, word);
             if (Codec::proven(tile, slot, 0, word)) break;
             u32 said;
-            if (__builtin_expect(Codec::announced(tile, slot, said) && said != word, 0)) {
+            if (Codec::announced(tile, slot, said) && said != word) {
                 if (!Protocol::fits(slot, said)) {
                     status = Status::Corrupt;
                     break;
                 }
+                const bool loaded = Codec::carried(said) <= Codec::carried(word);
                 word = said;
-                if (Codec::proven(tile, slot, 0, word)) break;
+                if (loaded && Codec::proven(tile, slot, 0, word)) break;
             }
         } while ((status = wait.pause()) == Status::Ok);
         if (status == Status::Ok && Protocol::length(word) > room) status = Status::TooLong;
@@ -88,21 +86,22 @@ DATAFLAG_FN Status gather(const Slot& slot, char* out, u32 room, u32& word, Wait
 
 // A lone warp's first polls for a brief message. What is left to do then, gather does.
 template <class Protocol, class Codec>
-DATAFLAG_FN bool glance(const Slot& slot, char* out, u32 bound, u32& word) {
+DATAFLAG_FN bool glance(const Slot& slot, char* out, u32 bound, u32& word, Pace& pace) {
     if (word >= bound) return false;
     __builtin_assume(!Codec::torn(slot) && word < RAW);
     typename Codec::Tile tile;
+    bool whole;
 #pragma unroll 1
-    for (u32 polls = BRIEF_POLLS;;) {
+    do {
         Codec::fetch(tile, slot, 0, word);
-        if (Codec::proven(tile, slot, 0, word)) break;
+        whole = Codec::proven(tile, slot, 0, word);
+    } while (!(whole | Codec::differs(tile, slot, word)) && pace.miss());
+    if (__builtin_expect(!whole, 0)) {
         u32 said;
-        if (Codec::announced(tile, slot, said) && said != word) {
-            if (Protocol::fits(slot, said)) word = said;
-            if (said >= bound) return false;
-            if (Codec::proven(tile, slot, 0, word)) break;
-        }
-        if (--polls == 0) return false;
+        if (!Codec::announced(tile, slot, said) || !Protocol::fits(slot, said)) return false;
+        const bool loaded = said < word;
+        word = said;
+        if (!loaded || !Codec::proven(tile, slot, 0, word)) return false;
     }
     Codec::deliver(tile, slot, 0, out, word);
     return true;
@@ -135,10 +134,17 @@ struct Outcome {
 };
 
 template <class Protocol, class Plan, class Watch>
-__device__ __noinline__ Outcome read_any(Slot slot, char* out, u32 room, u32 word, Watch watch, Timeout timeout) {
+__device__ __noinline__ Outcome read_apart(Slot slot, char* out, u32 room, u32 word, Watch watch, Timeout timeout) {
     Wait<Watch> wait(watch, timeout);
     const Status status = Protocol::template read<Plan>(slot, out, room, word, wait);
     return {status, word};
+}
+
+// The shuffles tell the compiler that all lanes agree, which spares every later branch a rejoin.
+template <class Protocol, class Plan, class Watch>
+DATAFLAG_FN Outcome read_any(Slot slot, char* out, u32 room, u32 word, Watch watch, Timeout timeout) {
+    const Outcome outcome = read_apart<Protocol, Plan>(slot, out, room, word, watch, timeout);
+    return {Status(from_lane(0, u32(outcome.status))), from_lane(0, outcome.word)};
 }
 
 // The answers that most protocols share.
@@ -184,8 +190,8 @@ struct Tiled : Usual {
     }
 
     template <class Plan>
-    static DATAFLAG_FN bool read_brief(const Slot& slot, char* out, u32 bound, u32& word) {
-        return glance<Protocol, typename Protocol::template Codec<Plan>>(slot, out, bound, word);
+    static DATAFLAG_FN bool read_brief(const Slot& slot, char* out, u32 bound, u32& word, Pace& pace) {
+        return glance<Protocol, typename Protocol::template Codec<Plan>>(slot, out, bound, word, pace);
     }
 };
 

@@ -166,6 +166,34 @@ private:
     Status verdict_ = Status::Ok;
 };
 
+// When a lone warp first polls for a brief message, and how often before it settles down to a Wait.
+//
+// A poll that leaves just too early costs a whole further trip to memory. So where messages tend to
+// come that close behind the call, as replies do, the first poll is held back until it finds them.
+class Pace {
+public:
+    // Learns from the last message, and holds this one's first poll back.
+    DATAFLAG_FN void begin() {
+        const u32 start = u32(clock());
+        if (misses_ == 0) {
+            cycles_ -= least(cycles_, ++streak_ / 4);
+        } else if (misses_ <= NEAR_MISSES) {
+            cycles_ = cycles_ < MOST_CYCLES ? cycles_ + STEP : 0, streak_ = 0;
+        }
+        misses_ = 0;
+        while (all_lanes(u32(clock()) - start < cycles_)) {}
+    }
+
+    // Counts a poll that found nothing, and says whether to make another.
+    DATAFLAG_FN bool miss() { return ++misses_ < POLLS; }
+
+private:
+    static constexpr u32 POLLS = 64, NEAR_MISSES = 2, STEP = 96, MOST_CYCLES = 4096;
+    u32 cycles_ = 0, misses_ = 0;
+    // The first polls in a row that found their message.
+    u32 streak_ = 0;
+};
+
 // Epochs run from 1 to `last` and start again, so they are never zero or all ones.
 struct Epochs {
     u32 current, last;

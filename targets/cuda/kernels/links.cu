@@ -20,7 +20,7 @@ struct Job {
     // Buffers in the GPU's memory, each `pitch` bytes.
     char* buffers;
     struct Outcome* outcome;
-    // The cycles that each round took.
+    // The clock at the start of each timed round, and after the last.
     u32* samples;
     u32 pitch, depth, len, warmup, rounds, mixed;
     Group group;
@@ -36,12 +36,15 @@ __device__ __forceinline__ char* buffer_of(const Job& job, u32 index) {
     return job.buffers + u64(index) * job.pitch;
 }
 
+// The shuffle keeps the address in a register. It is otherwise worked out anew at each access.
+__device__ __forceinline__ char* pinned_down(char* shared) {
+    return static_cast<char*>(__cvta_shared_to_generic(detail::from_lane(0, u32(__cvta_generic_to_shared(shared)))));
+}
+
 template <>
 __device__ __forceinline__ char* buffer_of<Warp>(const Job&, u32) {
     __shared__ __align__(16) char buffer[WARP_BUFFER];
-    // The shuffle keeps the address in a register. It is otherwise worked out anew at each access.
-    const u32 address = detail::from_lane(0, u32(__cvta_generic_to_shared(buffer)));
-    return static_cast<char*>(__cvta_shared_to_generic(address));
+    return pinned_down(buffer);
 }
 
 // Closes a sender whose work ended well, and otherwise tells the peer why not.
@@ -143,20 +146,18 @@ __device__ __forceinline__ u32 length_of(const Job& job, u32 key) {
     return job.mixed ? scramble(key) % (job.len + 1) >> key % 8 : job.len;
 }
 
-// Times the rounds after the warm-up, on one thread.
+// Times the rounds after the warm-up, on one warp.
 class Stopwatch {
 public:
     __device__ __forceinline__ explicit Stopwatch(const Job& job)
-        : job_(job), mine_(blockIdx.x == 0 && threadIdx.x == 0) {}
+        : job_(job), mine_(blockIdx.x == 0 && detail::from_lane(0, Block::warp()) == 0) {}
 
     // Marks the same point in each round, and once more after the last.
     __device__ __forceinline__ void lap(u32 round) {
-        const u32 cycles = u32(clock());
-        if (round == job_.warmup) started_ = detail::now(), first_ = clock64();
-        if (mine_ && round > job_.warmup) job_.samples[round - job_.warmup - 1] = cycles - last_;
-        last_ = cycles;
+        if (mine_ && round >= job_.warmup) job_.samples[round - job_.warmup] = u32(clock());
     }
 
+    // Notes how long a cycle takes.
     __device__ __forceinline__ void stop() {
         if (!mine_) return;
         job_.outcome->nanoseconds = detail::now() - started_;
@@ -166,8 +167,7 @@ public:
 private:
     const Job& job_;
     bool mine_;
-    u32 last_ = 0;
-    u64 started_ = 0, first_ = 0;
+    u64 started_ = detail::now(), first_ = clock64();
 };
 
 __device__ __forceinline__ void report(const Job& job, Status status, u64 wrong) {
@@ -196,11 +196,11 @@ __global__ void __launch_bounds__(THREADS<typename Plan::Team>) bounce(Job job) 
         if ((status = tx.send(buffer, len, job.timeout)) != Status::Ok) break;
         rx.release();
         if (CHECK) fill<Team>(buffer, len, key, ~0u); else watch.lap(round);
-        if (!CHECK && round == job.warmup + job.rounds) watch.stop();
         if ((status = rx.read(buffer, job.pitch, len, job.timeout)) != Status::Ok) break;
         if (CHECK) wrong += len == sent ? wrong_bytes<Team>(buffer, len, key) : 1;
     }
     rx.release();
+    watch.stop();
     if (!CHECK) wrong += wrong_bytes<Team>(buffer, job.len, key);
     finish(tx, status);
     report(job, status, wrong);
@@ -211,25 +211,27 @@ template <class Protocol, u32 ROWS, bool SHARED, bool CHECK>
 __global__ void __launch_bounds__(1024) all_to_all(Job job) {
     __shared__ __align__(16) char shared[SHARED ? 2 * WARP_BUFFER : 16];
     const u32 rank = blockIdx.x, ranks = gridDim.x;
-    char* const from = SHARED ? shared : buffer_of<Block>(job, 2 * rank * ranks);
-    char* const to = from + ranks * job.pitch;
+    char* const from = SHARED ? pinned_down(shared) : buffer_of<Block>(job, 2 * rank * ranks);
+    char* const to = from + (SHARED ? WARP_BUFFER : ranks * job.pitch);
     const auto key = [&](u32 round, u32 writer, u32 reader) {
-        return scramble(CHECK ? round : 0) + scramble(writer << 16 | reader);
+        return scramble(round) + scramble(writer << 16 | reader);
     };
     AllToAll<Protocol, ROWS> group(job.group, rank);
     Stopwatch watch(job);
     Status status = Status::Ok;
     u64 wrong = 0;
-    const u32 rounds = job.warmup + job.rounds;
-    for (u32 round = 0; round < rounds && status == Status::Ok; round++) {
+    // Checked rounds are one to a batch, and timed ones all in one.
+    const u32 batches = CHECK ? job.rounds : 1, rounds = CHECK ? 1 : job.warmup + job.rounds;
+    for (u32 round = 0; round < batches && status == Status::Ok; round++) {
         const u32 len = CHECK ? length_of(job, scramble(round)) : job.len;
-        for (u32 peer = Block::warp(); (CHECK || round == 0) && peer < ranks; peer += Block::warps()) {
+        for (u32 peer = Block::warp(); peer < ranks; peer += Block::warps()) {
             fill<Warp>(from + peer * job.pitch, len, key(round, rank, peer));
         }
-        if (!CHECK) watch.lap(round);
-        status = group.exchange(from, to, len, job.pitch, job.timeout);
-        if (!CHECK && round + 1 == rounds) watch.lap(rounds), watch.stop();
-        if (!CHECK && round + 1 != rounds) continue;
+        for (u32 lap = 0; lap < rounds && status == Status::Ok; lap++) {
+            if (!CHECK) watch.lap(lap);
+            status = group.exchange(from, to, len, job.pitch, job.timeout);
+        }
+        if (!CHECK) watch.lap(rounds), watch.stop();
         for (u32 peer = Block::warp(); peer < ranks; peer += Block::warps()) {
             wrong += wrong_bytes<Warp>(to + peer * job.pitch, len, key(round, peer, rank));
         }

@@ -122,9 +122,11 @@ struct System {
     static u64 load_acquire(const char* from) { return __atomic_load_n(word<u64>(from), __ATOMIC_ACQUIRE); }
 
     static detail::Chunk load_if(bool wanted, const char* from) {
-        if (!wanted) return {0, 0};
+        // What a lane that does not take part gets: as in a register, whatever it last loaded.
+        static thread_local detail::Chunk last[1024];
+        if (!wanted) return last[threadIdx.x];
         const u64 high = load_acquire((char*)&word<detail::Chunk>(from)->high);
-        return {load_acquire(from), high};
+        return last[threadIdx.x] = {load_acquire(from), high};
     }
 
     static void store(char* to, u32 value) { __atomic_store_n(word<u32>(to), value, __ATOMIC_RELEASE); }

@@ -3,19 +3,19 @@
 use super::{explained, is_observed, labelled};
 use crate::output::{self, out};
 use crate::{fail, parse, usage};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use dataflag::cuda::GUARANTEES;
-use dataflag::cuda::bench::{Case, Finding, Path, Rig};
+use dataflag::cuda::bench::{Case, Finding, Path, Rig, Vector};
 use dataflag::window::{Guarantees, Order, Spec};
 use dataflag::{ErrorKind, Protocol};
 use serde_json::json;
-use std::time::Duration;
+use std::{io::Read, path::PathBuf, time::Duration};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Soak {
     /// The GPU, such as cuda:0
     window: Spec,
-    /// How many messages to send each way on each link
+    /// How many messages to send each way on each link; a whole block and the host stop at 1M
     #[arg(short = 'n', long, default_value_t = 100_000, value_parser = parse::count::<u32>)]
     count: u32,
     /// Only these protocols, separated by commas [default: all that are sound]
@@ -27,6 +27,9 @@ pub(crate) struct Soak {
     /// Also test what is sound if this many bytes arrive whole between thread blocks
     #[arg(long, value_name = "BYTES", value_parser = parse::atomic)]
     block_atomic: Option<usize>,
+    /// Replay these wire vectors instead, such as tests/vectors/slots.txt
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "protocol", "atomic", "block_atomic", "json"])]
+    vectors: Option<PathBuf>,
     /// The longest wait for a peer, such as 500ms or 2s
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
     timeout: Duration,
@@ -42,11 +45,14 @@ pub(crate) fn soak(args: &Soak) -> Result<()> {
             args.window
         )));
     };
+    if let Some(file) = &args.vectors {
+        return replay(gpu, file);
+    }
     let paths = [
         (Path::HostWarp, args.atomic),
-        (Path::HostBlock, args.atomic),
         (Path::Blocks, args.block_atomic),
         (Path::Group, args.block_atomic),
+        (Path::HostBlock, args.atomic),
     ];
     let mut cases = Vec::new();
     for (path, atomic) in paths {
@@ -86,7 +92,31 @@ pub(crate) fn soak(args: &Soak) -> Result<()> {
             )?;
         }
     }
-    match findings.iter().map(|finding| finding.wrong).sum::<u64>() {
+    verdict(findings.iter().map(|finding| finding.wrong).sum())
+}
+
+fn replay(gpu: usize, file: &std::path::Path) -> Result<()> {
+    const MOST: u64 = 16 << 20;
+    let mut text = String::new();
+    let read = std::fs::File::open(file).and_then(|file| file.take(MOST).read_to_string(&mut text));
+    read.with_context(|| format!("cannot read {}", file.display()))?;
+    let vectors = Vector::parse_all(&text).with_context(|| file.display().to_string())?;
+    if text.len() as u64 == MOST || vectors.iter().all(|vector| vector.setup.check().is_err()) {
+        return Err(usage(format!(
+            "{} must be under 16 MiB, and have a vector that a kernel speaks",
+            file.display()
+        )));
+    }
+    let results = Rig::open(gpu, None)?.replay(&vectors)?;
+    for (vector, wrong) in vectors.iter().zip(&results) {
+        let result = wrong.map_or("not spoken".into(), |wrong| format!("{wrong} wrong bytes"));
+        out!("{:<52} {result}", output::plain(&vector.title))?;
+    }
+    verdict(results.iter().flatten().sum())
+}
+
+fn verdict(wrong: u64) -> Result<()> {
+    match wrong {
         0 => Ok(()),
         wrong => Err(fail(ErrorKind::WrongData, format!("{wrong} bytes arrived wrong"))),
     }

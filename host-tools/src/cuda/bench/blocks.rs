@@ -164,14 +164,15 @@ impl Rig {
         make: impl Fn(&mut Self, &Instance) -> Result<Grid>,
     ) -> Result<(Latencies, u64)> {
         self.prepare([timed].into_iter().chain(point.check.then_some(checked)))?;
-        let samples = self.gpu.zeros(4 * point.rounds as usize)?;
+        let samples = self.gpu.zeros(4 * (point.rounds as usize + 1))?;
         let mut grid = make(self, timed)?;
         let (len, warmup, rounds) = (point.size as u32, point.warmup, point.rounds);
         grid.job = Job { len, warmup, rounds, samples: samples.address(), ..grid.job };
         let Outcome { mut wrong, nanoseconds_per_cycle } = grid.run()?;
         let mut times = Latencies::new(operations);
-        for cycles in samples.download()?.as_chunks().0 {
-            let nanoseconds = f64::from(u32::from_le_bytes(*cycles)) * nanoseconds_per_cycle;
+        for lap in samples.download()?.as_chunks().0.windows(2) {
+            let cycles = u32::from_le_bytes(lap[1]).wrapping_sub(u32::from_le_bytes(lap[0]));
+            let nanoseconds = f64::from(cycles) * nanoseconds_per_cycle;
             times.record(Duration::from_nanos(nanoseconds.round() as u64));
         }
         if point.check {

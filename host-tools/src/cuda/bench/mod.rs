@@ -5,9 +5,11 @@ mod echo;
 mod job;
 mod soak;
 mod stream;
+mod vectors;
 
 pub use job::{Instance, SOURCE};
 pub use soak::{Case, Finding, Path};
+pub use vectors::Vector;
 
 use super::{Cubin, Gpu, Kernel, Setup};
 use crate::bench::{Record, pingpong};

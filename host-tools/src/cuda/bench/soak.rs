@@ -16,6 +16,8 @@ const EPOCH_BITS: u8 = 8;
 /// The ranks of a group, and the most bytes for each pair.
 const RANKS: usize = 8;
 const LONGEST_PIECE: usize = 2000;
+/// A block runs a warp's code, so the host's cores need not wait long for it.
+const MOST_FOR_BLOCK: u32 = 1 << 20;
 /// The bytes of noise that a host's messages are cut from.
 const POOL: usize = 1 << 20;
 
@@ -109,7 +111,7 @@ impl Case {
 }
 
 enum Run {
-    Host(Box<(Served, Sender<Pinned>, Receiver<Pinned>)>),
+    Host(Box<(Served, Sender<Pinned>, Receiver<Pinned>)>, u32),
     Grid(Box<Grid>, u64),
 }
 
@@ -126,7 +128,8 @@ impl Rig {
             let mut runs: Vec<_> =
                 wave.iter().map(|case| self.set_up(case, messages)).collect::<Result<_>>()?;
             let results = side_by_side(&mut runs, |run| match run {
-                Run::Host(link) => {
+                Run::Host(link, messages) => {
+                    let messages = *messages;
                     let (served, tx, rx) = &mut **link;
                     served.start()?;
                     let wrong = exchange(tx, rx, &pool, messages);
@@ -171,7 +174,8 @@ impl Rig {
         let (mut grid, each_round) = match case.path {
             Path::HostWarp | Path::HostBlock => {
                 let (tx, rx, served) = self.serve(&setup, &instance, LONGEST, 1)?;
-                return Ok(Run::Host(Box::new((served, tx, rx))));
+                let most = if case.path == Path::HostBlock { MOST_FOR_BLOCK } else { messages };
+                return Ok(Run::Host(Box::new((served, tx, rx)), messages.min(most)));
             }
             Path::Blocks => (self.pair(&setup, &instance)?, 1),
             Path::Group => (
