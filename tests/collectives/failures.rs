@@ -171,3 +171,31 @@ fn a_wrong_argument_is_refused_and_harms_nothing() {
     assert_eq!(refusal(beyond), "a range's end must be from 1 to 5, not 6");
     run::<f32>(&mut groups, &[job(Op::AllGather, 2, 9, Algorithm::Auto)]);
 }
+
+#[test]
+fn the_shortcut_for_two_ranks_meets_the_general_way() {
+    for op in [Op::AllReduce, Op::AllToAll] {
+        let mut groups = join(&tight(2, Protocol::Auto), FENCED, 0);
+        let [general, short] = &mut groups[..] else { unreachable!() };
+        for (count, blocking_count) in (0..12).map(|count| (count, count)).chain([(4, 6)]) {
+            let mut first = job(op, 2, count, Algorithm::Auto).task::<f32>(0);
+            let mut second = job(op, 2, blocking_count, Algorithm::Auto).task::<f32>(1);
+            let (mut wait, mut context) = (PATIENCE, Context::from_waker(Waker::noop()));
+            let mut started = Box::pin(general.start(first.collective(), &mut wait));
+            assert!(started.as_mut().poll(&mut context).is_pending());
+            let results =
+                [short.run(second.collective(), &mut { PATIENCE }), local::run([started])[0]];
+            if count == blocking_count {
+                assert_eq!(results, [Ok(()); 2]);
+                first.check();
+                second.check();
+            } else {
+                let [short, general] = results.map(|result| result.unwrap_err().to_string());
+                assert!(
+                    short == general && short.starts_with("ranks disagree on operation 13"),
+                    "{short}"
+                );
+            }
+        }
+    }
+}

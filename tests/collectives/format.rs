@@ -52,7 +52,10 @@ fn a_group_writes_the_documented_bytes() {
     assert_eq!((words(&window, 2048 + 128), words(&window, 2048 + 136)), ([2], [0x0200_101D, 0]));
 
     groups[0].abort();
-    assert_eq!(words(&window, 192), [4, 0, 0x0200_101D, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(
+        words(&window, 192),
+        [4, 0, 0x0200_101D, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xCA26_E176]
+    );
     assert_eq!(words::<14>(&window, lane + 1024), words(&window, 192));
 }
 

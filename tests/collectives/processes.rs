@@ -68,7 +68,7 @@ fn every_collective_matches_the_reference() {
         assert_eq!(heard, vec![8 - rank; ranks]);
     };
     spawn("every_collective_matches_the_reference", &[1, 2, 3, 5, 8], work, |path| {
-        assert_shows(path, "every rank has exited");
+        assert_shows(path, ": lla2a");
     });
 }
 

@@ -101,6 +101,8 @@ impl Algorithm {
     pub const fn resolve(self, op: Op, size: usize, ranks: usize) -> Self {
         let direct = match op {
             _ if ranks < 2 => return Self::Direct,
+            // Between two ranks a ring sends as much, and has each reduce only half.
+            Op::AllReduce if ranks == 2 => size < Self::DIRECT_LIMIT,
             Op::AllReduce | Op::Broadcast | Op::Reduce => {
                 ranks == 2 || size.saturating_mul(ranks - 1) <= Self::DIRECT_LIMIT
             }
@@ -111,7 +113,7 @@ impl Algorithm {
         };
         match self {
             Self::Auto if direct => Self::Direct,
-            Self::Auto if size / ranks < Self::BIRING_LIMIT => Self::Ring,
+            Self::Auto if ranks == 2 || size / ranks < Self::BIRING_LIMIT => Self::Ring,
             Self::Auto => Self::Biring,
             Self::Biring if ranks == 2 => Self::Ring,
             asked => asked,

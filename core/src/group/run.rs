@@ -249,7 +249,7 @@ impl<'a, W: Window, P: Choice, T: Watch> Run<'a, W, P, T> {
     }
 
     /// Consumes the next message from `peer` into `buf`, or into the stage, and returns its length.
-    #[inline]
+    #[inline(always)]
     fn try_take(&mut self, peer: usize, buf: Option<&mut [u8]>) -> Step<Option<usize>, W> {
         let buf = buf.unwrap_or(&mut self.member.stage.0);
         let rx = &mut self.lanes[lane_index(self.member.rank, peer)].rx;

@@ -200,7 +200,7 @@ impl Bench {
         baseline.epoch = 1;
         let [warmup, timed] = self.effort.rounds(20);
         let (mut times, mut wrong) = ([(); 4].map(|()| Latencies::new(1)), 0);
-        for iteration in 1..=warmup + timed {
+        for iteration in 1..=warmup.saturating_add(timed) {
             layer.prepare(iteration);
             group.barrier()?;
             let (start, mut first) = (Instant::now(), None);

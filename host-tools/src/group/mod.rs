@@ -96,7 +96,7 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
     }
 
     /// Runs any collective, with the algorithm that it names.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, collective: Collective<'_>) -> Result<()> {
         Ok(self.group.run(collective, &mut self.watch)?)
     }
