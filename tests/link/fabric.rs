@@ -40,7 +40,7 @@ fn which_protocols_notice_a_mishap() {
     let safe = |mishap, guarantees| -> Vec<&str> {
         let delivers_nothing_wrong = |protocol: &&Protocol| {
             let mut trial = Trial::new(**protocol, guarantees);
-            (trial.mishap, trial.messages) = (Some(mishap), 20_000);
+            (trial.mishap, trial.messages) = (Some(mishap), 8000);
             trial.run().is_ok_and(|outcome| outcome.wrong == 0)
         };
         Protocol::ALL

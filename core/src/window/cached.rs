@@ -7,7 +7,7 @@ use crate::word;
 ///
 /// Each must be finished when it returns.
 pub trait Cache<W>: Clone {
-    /// The size of a line in bytes, at most 128.
+    /// The size of a line in bytes, at most 128; or 0 while there is no cache.
     fn line(&self) -> u8;
 
     /// Writes back the lines that are dirty.
@@ -21,7 +21,8 @@ pub trait Cache<W>: Clone {
 /// Makes a window behind a non-coherent [`Cache`] safe to share.
 ///
 /// It invalidates before every access, so that neither a read nor the rest of a written line is
-/// stale, and cleans after every write. The window must start on a cache line.
+/// stale, and cleans after every write. No more than a line is atomic. The window must start on a
+/// cache line.
 ///
 /// ```
 /// use dataflag_core::window::{Cache, Cached, Memory, Ram, Window};
@@ -82,7 +83,10 @@ impl<W: Window, C: Cache<W>> Window for Cached<W, C> {
     }
 
     fn guarantees(&self) -> Guarantees {
-        self.window.guarantees().with_cache_line(self.cache.line())
+        // A line can be evicted before the rest of a write is cleaned.
+        let line = self.cache.line();
+        let atomic = if line == 0 { crate::block::MAX_SIZE } else { usize::from(line).max(4) };
+        self.window.guarantees().at_most(atomic).with_cache_line(line)
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {

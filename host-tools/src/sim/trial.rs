@@ -8,8 +8,9 @@ use dataflag_core::link::{self, Attach};
 
 /// The messages that one fabric and one layout get.
 const EPISODE: u64 = 100;
-/// After this many steps without a message in some direction, the link has stalled.
-const STALL: u32 = 20_000;
+/// After this many steps without a message in some direction, writes land at once and nothing is
+/// injected. After twice as many, the link has stalled.
+const LATE: u32 = 400;
 
 /// A run of one protocol on one kind of fabric.
 ///
@@ -97,7 +98,9 @@ impl Trial {
         let layout = self.layout(rng);
         let fabric = Fabric::new(rng.next(), layout.window_size());
         let mut profile = Profile::new(self.guarantees);
-        if self.mishap.is_none() && rng.one_in(8) {
+        // Behind a cache, no more than a line is atomic.
+        let cached = self.guarantees.weaker(Guarantees::new(layout.line, Order::Ordered));
+        if self.mishap.is_none() && self.protocol.check(cached).is_ok() && rng.one_in(8) {
             profile = profile.with_cache(layout.line);
         }
         let observer = fabric.port(Profile::new(Guarantees::new(4, Order::Ordered)));
@@ -113,7 +116,9 @@ impl Trial {
         let goal = outcome.messages + messages;
         while outcome.messages < goal {
             let index = rng.below(2);
-            if rng.one_in(if self.mishap.is_some() { 100 } else { 1500 }) {
+            if ends.iter().any(|end| end.idle > LATE) {
+                fabric.settle();
+            } else if rng.one_in(if self.mishap.is_some() { 100 } else { 500 }) {
                 let (mishap, both) = (self.mishap.unwrap_or(Mishap::Reset), rng.one_in(3));
                 for end in ends.iter().filter(|end| both || end.side as usize == index) {
                     end.port.inject(mishap, rng.below(60) as u64);
@@ -121,7 +126,7 @@ impl Trial {
             }
             let (end, wrong) = (&mut ends[index], outcome.wrong);
             let stuck = match end.step(rng, outcome) {
-                Ok(()) if end.idle > STALL => Some("a direction stalled".into()),
+                Ok(()) if end.idle > 2 * LATE => Some("a direction stalled".into()),
                 Ok(()) => None,
                 Err(Error::Window(PortError::Reset)) => {
                     outcome.restarts += 1;
