@@ -137,6 +137,11 @@ static int32_t put(void *context, size_t offset, const void *bytes, size_t size)
     return self->broken;
 }
 
+static void ring_when_landed(void *context)
+{
+    CHECK(((nic *)context)->queued == 0);
+}
+
 static void a_window_of_callbacks(void)
 {
     static nic to_a = {.remote = memory[0]}, to_b = {.remote = memory[1]};
@@ -145,7 +150,7 @@ static void a_window_of_callbacks(void)
     dataflag_window in_a = window_on(memory[0]), in_b = window_on(memory[1]), out_a = window_on(NULL), out_b;
     out_a.memory = DATAFLAG_MEMORY_CALLBACKS, out_a.put = put, out_a.flush = flush, out_a.context = &to_b;
     in_a.atomic = in_b.atomic = out_a.atomic = 8;
-    out_b = out_a, out_b.context = &to_a;
+    out_b = out_a, out_b.context = &to_a, out_b.notify = ring_when_landed;
     dataflag_config for_a = config_of(DATAFLAG_SIDE_A, &in_a, &out_a);
 
     for (size_t index = 0; index < sizeof sound / sizeof *sound; index++) {

@@ -1,6 +1,7 @@
 //! The NIC offload, fed by the example and judged by tcpdump.
 
-use crate::board::{Ram, TARGETS, image, stdout};
+use crate::board::{PATIENCE, Ram, TARGETS, image, stdout};
+use dataflag::{Options, Side};
 use std::{fs, path::Path, process::Command};
 
 const TCP: u8 = 6;
@@ -127,4 +128,17 @@ fn bad_frames_come_back_unchanged_with_a_status() {
     let (report, output) = offload(&ram, &[with(udp, IP + 6, &[0x20, 0])]);
     assert!(report.trim() == "1 IPv4 only" && output.ends_with(b"\xBA\xD1hello"), "{report}");
     assert_eq!(judge(&ram.folder.path().join("out.pcap")).0, 0);
+}
+
+#[test]
+fn a_frame_with_no_room_for_its_status_gets_the_status_alone() {
+    let ram = Ram::new();
+    let _board = ram.boot("thumbv7em", &image("thumbv7em", "nic"));
+    ram.await_greeting();
+    let (mut tx, mut rx) = Options::new().timeout(PATIENCE).open(&ram.path, Side::A).unwrap();
+    for (len, status, reply_len) in [(9217, 6, 4), (9220, 6, 4), (9216, 2, 9220)] {
+        tx.send(&vec![0; len]).unwrap();
+        let reply = rx.recv_vec().unwrap();
+        assert_eq!((reply[0], reply.len()), (status, reply_len));
+    }
 }

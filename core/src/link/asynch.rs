@@ -9,6 +9,10 @@ use crate::{Error, protocol::Choice, wait::Stop, window::Window};
 /// a signal that its interrupt handler raises. The signal must latch, as embassy-sync's `Signal`
 /// does, so that a ring just after the poll is not lost, and each task needs one of its own.
 ///
+/// - The handler must acknowledge the doorbell, run a device barrier, and only then signal.
+/// - An abort rings only the peer, so the task that aborts must raise the other task's signal.
+/// - Under [`Order::None`](crate::window::Order::None) a ring can overtake its data: add a timer.
+///
 /// ```
 /// # use dataflag_core::{Error, link::{Receiver, Sender}, window::Mmio};
 /// # struct Signal;
@@ -63,6 +67,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
         &mut self,
         wait: &mut impl AsyncWait,
     ) -> Result<Halves<W, P>, Error<W::Error>> {
+        self.again();
         let waited = repeat(wait, || self.try_connect()).await?;
         waited.or_else(|stop| self.connect(&mut |_| Err(stop)))
     }

@@ -48,13 +48,16 @@ impl Bell for Register {
         barrier::write();
         // SAFETY: whoever made the bell vouched for this write, and `WO` is a transparent cell.
         unsafe { (*self.address.cast::<WO<u32>>()).write(self.value) };
+        // In write-combining memory the ring would otherwise wait for some later write.
+        barrier::write();
     }
 }
 
 /// A window that rings a [`Bell`] after data, credit, attach, close and abort.
 ///
 /// The peer can then sleep whenever a poll finds nothing, provided that a ring between that poll
-/// and the sleep ends the sleep, as a pending interrupt does.
+/// and the sleep ends the sleep, as a pending interrupt does. Under
+/// [`Order::None`](super::Order::None) a ring can overtake its data, so it also needs a timer.
 ///
 /// ```
 /// use core::cell::Cell;

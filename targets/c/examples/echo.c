@@ -31,12 +31,8 @@ static dataflag_status session(const dataflag_wait *wait)
             status = dataflag_send(&tx, message, len, wait);
     } while (status == DATAFLAG_OK);
 
-    if (status == DATAFLAG_ERROR_CLOSED) {
+    if (status == DATAFLAG_ERROR_CLOSED)
         dataflag_close(&tx);
-        /* Attaching now would look like a restart to a peer that is still reading. */
-        while (dataflag_recv(&rx, NULL, 0, &len, NULL) == DATAFLAG_ERROR_CLOSED)
-            wait->pause(wait->context, UINT32_MAX);
-    }
     return status;
 }
 

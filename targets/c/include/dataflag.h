@@ -189,7 +189,11 @@ typedef struct dataflag_window {
   int32_t (*flush)(void *context);
   /**
    * Optional: called after data, credit, attach, close and abort, to ring the peer's doorbell.
-   * With callbacks it must also send any puts that are queued; without it, `flush` is called.
+   * On coherent RAM it needs its own device barrier before it writes a register. With no order,
+   * a ring can overtake its data, so a peer that sleeps also needs a timer.
+   *
+   * With callbacks, `flush` runs first, and also where there is no `notify`. Only ordered puts
+   * with a `notify` go without, and it must then send any that are queued.
    */
   void (*notify)(void *context);
   /**

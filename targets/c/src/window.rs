@@ -57,7 +57,11 @@ pub struct dataflag_window {
     /// Optional: makes every earlier put visible before any later one. Zero unless it failed.
     pub flush: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
     /// Optional: called after data, credit, attach, close and abort, to ring the peer's doorbell.
-    /// With callbacks it must also send any puts that are queued; without it, `flush` is called.
+    /// On coherent RAM it needs its own device barrier before it writes a register. With no order,
+    /// a ring can overtake its data, so a peer that sleeps also needs a timer.
+    ///
+    /// With callbacks, `flush` runs first, and also where there is no `notify`. Only ordered puts
+    /// with a `notify` go without, and it must then send any that are queued.
     pub notify: Option<unsafe extern "C" fn(context: *mut c_void)>,
     /// Writes back the dirty cache lines of a range, and returns once that is done.
     pub clean: Option<unsafe extern "C" fn(context: *mut c_void, address: *mut c_void, len: usize)>,
@@ -308,7 +312,11 @@ impl Window for Checked {
         let Some(notify) = self.notify else {
             return either!(self, memory => memory.notify(), remote => remote.flush(self.context));
         };
-        either!(self, memory => memory.fence(), _ => Ok(()))?;
+        // A ring that overtook the data would be spent on a poll that finds nothing.
+        if self.guarantees.order() != Order::Ordered || !matches!(self.backing, Backing::Remote(_))
+        {
+            self.fence()?;
+        }
         // SAFETY: the caller gave the callback and its context for this purpose.
         unsafe { notify(self.context) };
         Ok(())

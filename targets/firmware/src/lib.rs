@@ -51,20 +51,14 @@ pub fn serve<P: Choice>(
     loop {
         let (mut tx, mut rx) = attach();
         defmt::info!("attached: {=str}, messages up to {} B", rx.protocol().name(), rx.capacity());
-        let mut end = session(&mut tx, &mut rx);
-        let closed = end == Err(Error::Closed);
-        if closed {
-            defmt::info!("the peer closed after {} messages", rx.consumed());
-            end = tx.close();
-            // Attaching now would look like a restart to a peer that is still reading.
-            let mut round = 0;
-            while end.is_ok() && rx.try_recv(&mut []) == Err(Error::Closed) {
-                end = idle(round).map_err(|_| Error::Cancelled);
-                round = round.saturating_add(1);
+        match session(&mut tx, &mut rx) {
+            Err(Error::Closed) => {
+                defmt::info!("the peer closed after {} messages", rx.consumed());
+                // If this fails, there is nobody left to tell.
+                let _ = tx.close();
             }
-        }
-        if let (Err(error), false) = (end, closed) {
-            defmt::warn!("session ended: {}", error);
+            Err(error) => defmt::warn!("session ended: {}", error),
+            Ok(()) => {}
         }
     }
 }

@@ -19,8 +19,8 @@ pub enum Task {
 /// A signal wakes one task, so each has its own.
 static RUNG: [Signal<CriticalSectionRawMutex, ()>; 2] = [const { Signal::new() }; 2];
 
-/// Wakes both tasks. Interrupt handlers call it.
-pub(crate) fn wake() {
+/// Wakes both tasks. Interrupt handlers call it, and so must a task that aborts the session.
+pub fn wake() {
     RUNG.iter().for_each(|rung| rung.signal(()));
 }
 

@@ -7,7 +7,9 @@
 #![no_main]
 
 use dataflag_core::Error;
-use dataflag_core::link::{Attach, Config, Receiver, Sender, Side, StreamReader, StreamWriter};
+use dataflag_core::link::{
+    AsyncWait, Attach, Config, Receiver, Sender, Side, StreamReader, StreamWriter,
+};
 use dataflag_firmware::board::{self, Shared};
 use dataflag_firmware::tasks::{Task, block_on, interrupt};
 use embassy_futures::select::{Either, select};
@@ -30,7 +32,7 @@ fn main() -> ! {
             defmt::warn!("session ended: {}", error);
             // Whatever is wrong, only the peer can put it right.
             if !matches!(error, Error::Broken { .. }) {
-                board::sleep_unless(|| false);
+                let _ = block_on(interrupt(Task::Receiving).pause(0));
             }
         }
     }

@@ -46,5 +46,7 @@ unsafe fn DefaultHandler(_interrupt: i16) {
         UART_CLEAR.write_volatile(0b10);
         DOORBELL.read_volatile();
     }
+    // A poll that overtook the acknowledgement could miss a ring that it cleared.
+    cortex_m::asm::dsb();
     crate::tasks::wake();
 }

@@ -59,6 +59,8 @@ fn doorbell() {
         let source = PLIC_CLAIM.read_volatile();
         DOORBELL.read_volatile();
         PLIC_CLAIM.write_volatile(source);
+        // A poll that overtook the acknowledgement could miss a ring that it cleared.
+        core::arch::asm!("fence iorw, iorw");
     }
     crate::tasks::wake();
 }

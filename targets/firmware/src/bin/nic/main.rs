@@ -8,7 +8,7 @@
 
 mod offload;
 
-use dataflag_core::{link::Layout, protocol::Protocol};
+use dataflag_core::{Error, link::Layout, protocol::Protocol};
 use dataflag_firmware::{board, idle, serve};
 
 /// A jumbo frame, and the status before it.
@@ -21,8 +21,15 @@ fn main() -> ! {
     serve::<Protocol>(&Layout::new(Protocol::Auto, 8, SLOT_SIZE), |tx, rx| {
         loop {
             let (word, frame) = reply.split_at_mut(4);
-            let len = rx.recv(frame, &mut idle)?;
-            let status = offload::fill_in(&mut frame[..len]);
+            let room = frame.len().min(tx.capacity().saturating_sub(4));
+            let (status, len) = match rx.recv(&mut frame[..room], &mut idle) {
+                Ok(len) => (offload::fill_in(&mut frame[..len]), len),
+                Err(Error::TooLong { .. }) => {
+                    rx.incoming(&mut idle)?.release(&mut idle)?;
+                    (offload::Status::TooLong, 0)
+                }
+                Err(error) => return Err(error),
+            };
             if status.is_bad() {
                 defmt::warn!("frame {}: {}", rx.consumed(), status);
             }

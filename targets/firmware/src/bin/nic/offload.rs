@@ -21,11 +21,13 @@ pub enum Status {
     BadIp = 4,
     /// The UDP or TCP header does not fit the packet.
     BadTransport = 5,
+    /// It would not fit in a reply, which therefore has the status alone.
+    TooLong = 6,
 }
 
 impl Status {
     pub fn is_bad(self) -> bool {
-        matches!(self, Self::Truncated | Self::BadIp | Self::BadTransport)
+        !matches!(self, Self::Filled | Self::IpOnly | Self::NotIpv4)
     }
 }
 
