@@ -43,11 +43,9 @@ fn which_protocols_notice_a_mishap() {
             (trial.mishap, trial.messages) = (Some(mishap), 8000);
             trial.run().is_ok_and(|outcome| outcome.wrong == 0)
         };
-        Protocol::ALL
-            .iter()
-            .filter(delivers_nothing_wrong)
-            .map(|protocol| protocol.name())
-            .collect()
+        // `auto` is as good as the encoding that it picks.
+        let single = Protocol::ALL.iter().filter(|protocol| **protocol != Protocol::Auto);
+        single.filter(delivers_nothing_wrong).map(|protocol| protocol.name()).collect()
     };
     let (cpu, blocks) = (Guarantees::new(8, Order::Ordered), Guarantees::new(512, Order::Fenced));
     assert_eq!(safe(Mishap::FlippedBit, cpu), ["checksum"]);

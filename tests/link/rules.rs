@@ -179,6 +179,31 @@ fn a_restart_is_reported_and_nothing_of_the_former_life_is_delivered() {
 }
 
 #[test]
+fn no_write_of_a_former_life_lands_after_the_handshake() {
+    for (order, seed) in
+        Order::ALL.into_iter().flat_map(|order| (0..50).map(move |seed| (order, seed)))
+    {
+        let layout = Layout::new(Protocol::Sentinel, 1, 512);
+        let (fabric, ports) = ports(seed, &layout, Guarantees::new(8, order));
+        let [(mut tx, _), _] = connect(&ports, &layout);
+        tx.try_send(&noise(512, seed)).unwrap();
+        ports[0].inject(Mishap::Reset, 0);
+        assert!(tx.close().is_err());
+        ports[0].recover();
+
+        let _ends = attach(&ports);
+        let slot = || {
+            (0..128)
+                .map(|word| ports[1].load(layout.inbox_size() + 512 + 4 * word))
+                .collect::<Vec<_>>()
+        };
+        let scrubbed = slot();
+        fabric.settle();
+        assert_eq!(slot(), scrubbed, "order {order}, seed {seed}");
+    }
+}
+
+#[test]
 fn a_short_session_is_not_lost_on_an_end_that_is_slow_to_attach() {
     let memory = Memory::<4096>::new();
     link::format(&memory.window(), &Layout::new(Protocol::LINE, 2, 8)).unwrap();

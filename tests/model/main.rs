@@ -10,7 +10,11 @@ use loom::sync::atomic::{AtomicU32, Ordering, fence};
 use std::{convert::Infallible, ops::Range, sync::Arc};
 
 #[derive(Clone, Debug)]
-struct Atomics(Arc<Vec<AtomicU32>>, Range<usize>);
+struct Atomics(Arc<Vec<Word>>, Range<usize>);
+
+/// A word, and the last value that was stored to it, which loom does not see.
+#[derive(Debug)]
+struct Word(AtomicU32, std::sync::atomic::AtomicU32);
 
 impl Window for Atomics {
     type Error = Infallible;
@@ -31,11 +35,15 @@ impl Window for Atomics {
     }
 
     fn load(&self, offset: usize) -> Result<u32, Infallible> {
-        Ok(self.0[self.1.clone()][offset / 4].load(Ordering::Relaxed))
+        Ok(self.0[self.1.clone()][offset / 4].0.load(Ordering::Relaxed))
     }
 
     fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
-        self.0[self.1.clone()][offset / 4].store(word, Ordering::Relaxed);
+        // Padding that changes nothing would multiply the orders to explore, and add no outcome.
+        let Word(shared, last) = &self.0[self.1.clone()][offset / 4];
+        if last.swap(word, Ordering::Relaxed) != word {
+            shared.store(word, Ordering::Relaxed);
+        }
         Ok(())
     }
 
@@ -56,15 +64,18 @@ impl Window for Atomics {
     }
 }
 
-/// Explores `scenario` on a link of one slot, with up to `preemptions` forced switches of thread.
-fn model(protocol: Protocol, preemptions: usize, scenario: fn(&Atomics, [Halves<Atomics>; 2])) {
+/// Explores `scenario` on a link of one slot, with up to two forced switches of thread.
+fn model(protocol: Protocol, scenario: fn(&Atomics, [Halves<Atomics>; 2])) {
     let mut builder = loom::model::Builder::new();
-    (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 100_000);
+    (builder.preemption_bound, builder.max_branches) = (Some(2), 100_000);
     builder.check(move || {
         // The second message is the last of its cycle, so its slot is scrubbed.
         let layout = Layout::new(protocol, 1, 8).with_line(32).with_epochs(3, 5);
         let words = layout.window_size() / 4;
-        let window = Atomics(Arc::new((0..words).map(|_| AtomicU32::new(0)).collect()), 0..words);
+        let window = Atomics(
+            Arc::new((0..words).map(|_| Word(AtomicU32::new(0), 0.into())).collect()),
+            0..words,
+        );
         // The model's own stack is too small for the link's code.
         spawn(move || {
             link::format(&window, &layout).unwrap();
@@ -184,17 +195,17 @@ macro_rules! models {
 
             #[test]
             fn slot_reuse() {
-                model($protocol, 2, super::slot_reuse);
+                model($protocol, super::slot_reuse);
             }
 
             #[test]
             fn restart() {
-                model($protocol, 2, super::restart);
+                model($protocol, super::restart);
             }
 
             #[test]
             fn first_message() {
-                model($protocol, 2, super::first_message);
+                model($protocol, super::first_message);
             }
         }
     )+};

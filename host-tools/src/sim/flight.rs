@@ -12,8 +12,8 @@ struct Unit {
     len: usize,
     /// Where its words lie in [`Flight::words`], which also orders units by issue.
     data: usize,
-    /// Whether it tends to be overtaken by everything else.
-    slow: bool,
+    /// It takes one in this many of its chances to land, so that others overtake it.
+    reluctance: usize,
 }
 
 impl Unit {
@@ -82,6 +82,13 @@ impl Flight {
         self.barrier = true;
     }
 
+    /// Makes some of what is in flight take far longer, so that it outlasts a restart.
+    pub(super) fn linger(&mut self, rng: &mut Rng) {
+        for unit in self.groups.iter_mut().flatten().filter(|_| rng.one_in(3)) {
+            unit.reluctance = 500;
+        }
+    }
+
     /// Sends `words` off in units, but for the one that has the word `lost`.
     pub(super) fn launch(
         &mut self,
@@ -96,7 +103,12 @@ impl Flight {
                 if std::mem::take(&mut self.barrier) || self.groups.is_empty() {
                     self.groups.push_back(Vec::new());
                 }
-                let unit = Unit { at, len, data: self.words.len(), slow: rng.one_in(24) };
+                let unit = Unit {
+                    at,
+                    len,
+                    data: self.words.len(),
+                    reluctance: if rng.one_in(24) { 32 } else { 1 },
+                };
                 self.groups.back_mut().expect("there is a group").push(unit);
                 self.words.extend_from_slice(&words[..len]);
                 *self.places.entry(at / self.unit).or_default() += 1;
@@ -110,7 +122,7 @@ impl Flight {
     pub(super) fn land_any(&mut self, rng: &mut Rng, ground: Ground<'_>) {
         let Some(group) = self.groups.front() else { return };
         let index = rng.below(group.len());
-        if !group[index].slow || rng.one_in(32) {
+        if rng.one_in(group[index].reluctance) {
             self.land(index, ground);
         }
     }

@@ -58,8 +58,11 @@ impl Port {
     }
 
     /// Makes `mishap` strike after this many more `accesses`, in place of any that is planned.
+    /// One that befalls a write waits for a write to this part of the memory.
     pub fn inject(&self, mishap: Mishap, accesses: u64) {
-        self.state().ends[self.id].planned = Some((accesses, mishap));
+        let end = &mut self.state().ends[self.id];
+        end.planned = Some((accesses, mishap));
+        end.aim = self.start / 4..(self.start + self.size) / 4;
     }
 
     /// Brings the port back after a reset or a link that went down.

@@ -24,6 +24,8 @@ pub(super) struct End {
     /// A mishap to come, after this many accesses.
     pub planned: Option<(u64, Mishap)>,
     pub struck: Option<Mishap>,
+    /// Where a write must go to be lost or spoilt.
+    pub aim: Range<usize>,
     listed: bool,
 }
 
@@ -45,6 +47,7 @@ impl State {
             cache,
             planned: None,
             struck: None,
+            aim: 0..0,
             listed: false,
         });
         (self.ends.len() - 1, self.memory.len() * 4)
@@ -117,6 +120,7 @@ impl State {
                 (end.planned, end.struck) = (None, Some(mishap));
                 if mishap == Mishap::Reset {
                     end.cache.clear();
+                    self.ends.iter_mut().for_each(|end| end.flight.linger(&mut self.rng));
                 }
                 let what = match mishap {
                     Mishap::LostWrite => "will lose a write",
@@ -211,7 +215,10 @@ impl State {
             self.land_within(port, 0..self.memory.len());
         }
         let (end, mut lost) = (&mut self.ends[port], None);
-        match end.struck.take_if(|mishap| matches!(mishap, Mishap::LostWrite | Mishap::FlippedBit))
+        let aimed = end.aim.contains(&at);
+        match end
+            .struck
+            .take_if(|mishap| aimed && matches!(mishap, Mishap::LostWrite | Mishap::FlippedBit))
         {
             Some(Mishap::LostWrite) => lost = Some(at + self.rng.below(words.len())),
             Some(_) => words[self.rng.below(words.len())] ^= 1 << self.rng.below(32),

@@ -44,7 +44,7 @@ pub struct Trial {
     pub messages: u64,
     /// Whether to run a protocol that is unsound.
     pub force: bool,
-    /// What to inject again and again, in place of resets.
+    /// What to inject again and again into writes to the peer, in place of resets.
     pub mishap: Option<Mishap>,
 }
 
@@ -121,7 +121,8 @@ impl Trial {
             } else if rng.one_in(if self.mishap.is_some() { 100 } else { 500 }) {
                 let (mishap, both) = (self.mishap.unwrap_or(Mishap::Reset), rng.one_in(3));
                 for end in ends.iter().filter(|end| both || end.side as usize == index) {
-                    end.port.inject(mishap, rng.below(60) as u64);
+                    inbox(&end.port, end.side.other(), &layout)
+                        .inject(mishap, rng.below(60) as u64);
                 }
             }
             let (end, wrong) = (&mut ends[index], outcome.wrong);
