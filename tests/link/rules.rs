@@ -233,7 +233,11 @@ fn a_bare_poll_sees_another_threads_store() {
     // A plain read would be lifted out of the loop, and never see it.
     #[inline(never)]
     fn poll(window: dataflag::window::Ram<'_>) -> bool {
-        (0..1u64 << 36).any(|_| window.load(0) == Ok(1))
+        let mut polls = 1u64 << 36;
+        while polls != 0 && matches!(window.load(0), Ok(0)) {
+            polls -= 1;
+        }
+        polls != 0
     }
     let memory = Memory::<64>::new();
     std::thread::scope(|scope| {

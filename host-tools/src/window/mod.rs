@@ -60,7 +60,7 @@ macro_rules! forward_window {
         }
     };
     ($through:ident: $($method:ident($($name:ident: $type:ty),*) -> $result:ty;)+) => {$(
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn $method(&self, $($name: $type),*) -> std::result::Result<$result, Self::Error> {
             $through!(self, $method($($name),*))
         }
