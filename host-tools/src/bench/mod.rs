@@ -2,7 +2,6 @@
 
 mod channel;
 pub mod collective;
-mod counting;
 mod field;
 mod floor;
 mod machine;
@@ -11,7 +10,6 @@ pub mod pingpong;
 mod record;
 
 pub use channel::{Channel, Duplex, WithChoice, with_choice};
-pub use counting::{Counting, Tally};
 pub use field::{Contender, Field, Match};
 pub use floor::Floor;
 pub use machine::{Machine, pin};
