@@ -48,7 +48,7 @@ impl Batch {
     /// `offset` is a multiple of 4. A last, partial word is padded with zeros.
     #[inline]
     pub fn add(&mut self, offset: usize, bytes: &[u8]) {
-        simd::widest(
+        simd::arithmetic(
             #[inline(always)]
             || self.add_words(offset, bytes),
         );

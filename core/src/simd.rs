@@ -19,35 +19,67 @@ pub(crate) fn widest<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Whether AVX2 may be used. The answer is looked up once.
+/// Like [`widest`], for `work` that is bound by arithmetic and not by memory, and so gains from
+/// vectors of 512 bits.
+#[inline(always)]
+pub(crate) fn arithmetic<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    if vector_bytes() == 64 {
+        #[target_feature(enable = "avx512f,avx512vl")]
+        fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor and the operating system support both extensions.
+        return unsafe { with_avx512(work) };
+    }
+    widest(work)
+}
+
+/// Whether AVX2 may be used.
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 #[inline(always)]
 pub(crate) fn has_avx2() -> bool {
+    vector_bytes() >= 32
+}
+
+/// The size of the widest vectors that are worth using. It is looked up once.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[inline(always)]
+fn vector_bytes() -> u8 {
     use portable_atomic::{AtomicU8, Ordering::Relaxed};
 
-    const UNKNOWN: u8 = 2;
-    static AVX2: AtomicU8 = AtomicU8::new(UNKNOWN);
+    static BYTES: AtomicU8 = AtomicU8::new(0);
 
     #[cold]
-    #[allow(unused_unsafe, reason = "`__cpuid` is unsafe in older compilers")]
-    fn detect() -> bool {
+    fn detect() -> u8 {
         use core::arch::x86_64::{__cpuid, _xgetbv};
         const OSXSAVE_AND_AVX: u32 = 0b11 << 27;
-        const XMM_AND_YMM_SAVED: u64 = 0b110;
+        const AVX2: u32 = 1 << 5;
+        const AVX512_F_AND_VL: u32 = 1 << 16 | 1 << 31;
+        // Processors from before this extension slow their clock for 512-bit work.
+        const AVX512_VBMI2: u32 = 1 << 6;
+        const YMM_SAVED: u32 = 0b110;
+        const ZMM_SAVED: u32 = 0b1110_0110;
+
+        let has = |word: u32, bits: u32| word & bits == bits;
         // SAFETY: every x86-64 has `cpuid`, and OSXSAVE says that it has `xgetbv`.
         let found = unsafe {
-            __cpuid(0).eax >= 7
-                && __cpuid(1).ecx & OSXSAVE_AND_AVX == OSXSAVE_AND_AVX
-                && _xgetbv(0) & XMM_AND_YMM_SAVED == XMM_AND_YMM_SAVED
-                && __cpuid(7).ebx & 1 << 5 != 0
+            (__cpuid(0).eax >= 7 && has(__cpuid(1).ecx, OSXSAVE_AND_AVX))
+                .then(|| (_xgetbv(0) as u32, __cpuid(7)))
         };
-        AVX2.store(u8::from(found), Relaxed);
-        found
+        let bytes = match found {
+            Some((saved, leaf)) if has(saved, YMM_SAVED) && has(leaf.ebx, AVX2) => {
+                let wide = has(leaf.ebx, AVX512_F_AND_VL) && has(leaf.ecx, AVX512_VBMI2);
+                if wide && has(saved, ZMM_SAVED) { 64 } else { 32 }
+            }
+            _ => 16,
+        };
+        BYTES.store(bytes, Relaxed);
+        bytes
     }
 
-    match AVX2.load(Relaxed) {
-        1 => true,
-        0 => false,
-        _ => detect(),
+    match BYTES.load(Relaxed) {
+        0 => detect(),
+        bytes => bytes,
     }
 }
