@@ -2,7 +2,7 @@
 
 use crate::fabric::{FENCED, PATIENCE, job, join, lla2a, ports, run, tight};
 use crate::reference::{Job, OPS, jobs};
-use dataflag::core::group::{Error, Group, Join};
+use dataflag::core::group::{Error, Group, Join, format};
 use dataflag::core::wait::Polls;
 use dataflag::group::{Algorithm, Buffers, Cause, Collective, Failure, Op, Reduction, local};
 use dataflag::window::{Guarantees, Order};
@@ -101,18 +101,21 @@ fn every_rank_names_the_one_that_stays_away() {
     }
 }
 
-/// Polls rank 1 once in a long operation, and leaves that unfinished.
-fn stop_half_way(groups: &mut [Group<Port>], job: Job) {
+/// Polls rank 1 once in a long operation, which it then drops, or forgets as a crash would.
+fn stop_half_way(groups: &mut [Group<Port>], job: Job, crash: bool) {
     let (mut task, mut wait) = (job.task::<f32>(1), PATIENCE);
     let mut started = Box::pin(groups[1].start(task.collective(), &mut wait));
     assert!(started.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    if crash {
+        std::mem::forget(started);
+    }
 }
 
 #[test]
 fn a_rank_that_stops_half_way_is_named_with_the_missing_proof() {
     let (mut groups, job) =
         (join(&tight(2, Protocol::LL), FENCED, 0), job(Op::AllToAll, 2, 999, Algorithm::Auto));
-    stop_half_way(&mut groups, job);
+    stop_half_way(&mut groups, job, true);
     let words = local::run([failure::<f32>(&mut groups[0], job, Polls(1000))])[0].to_string();
     let start =
         "timed out: rank 0 waited for rank 1 in operation 1, alltoall (999 float): message ";
@@ -123,7 +126,8 @@ fn a_rank_that_stops_half_way_is_named_with_the_missing_proof() {
 fn a_dropped_operation_ends_the_group_for_all() {
     let (mut groups, job) =
         (join(&tight(3, Protocol::Auto), FENCED, 0), job(Op::AllReduce, 3, 999, Algorithm::Ring));
-    stop_half_way(&mut groups, job);
+    stop_half_way(&mut groups, job, false);
+    groups.remove(1);
     for failure in local::run(groups.iter_mut().map(|group| failure::<f32>(group, job, PATIENCE))) {
         assert_eq!((failure.rank, failure.cause), (1, Cause::Abandoned));
     }
@@ -137,7 +141,7 @@ fn a_restart_is_noticed_and_nothing_of_the_former_life_is_delivered() {
         let job = job(Op::AllReduce, 3, 200, Algorithm::Ring);
         // The next life starts with the very epochs that this one leaves behind.
         local::run(groups.iter_mut().map(|group| lla2a(group, 1, 0)));
-        stop_half_way(&mut groups, job);
+        stop_half_way(&mut groups, job, true);
 
         let mut restarted =
             Join::<_, Protocol>::new(ports[1].clone(), 1, 3, Config::new()).unwrap();
@@ -198,4 +202,41 @@ fn the_shortcut_for_two_ranks_meets_the_general_way() {
             }
         }
     }
+}
+
+#[test]
+fn a_rank_that_starts_over_while_another_still_joins_is_met_again() {
+    let ports = ports(&tight(3, Protocol::Auto), FENCED, 0);
+    let start = |rank: usize| {
+        Join::<_, Protocol, 3>::new(ports[rank].clone(), rank, 3, Config::new()).unwrap()
+    };
+    let (mut joins, mut first) = ([0, 1, 2].map(start), None);
+    // Rank 1 meets the others in turn, so it has joined before they have met each other.
+    for other in [0, 2] {
+        for _ in 0..200 {
+            assert!(joins[other].try_join().unwrap().is_none());
+            first = first.or(joins[1].try_join().unwrap());
+        }
+    }
+    first.unwrap().run(Collective::barrier(), &mut Polls(100)).unwrap_err();
+    joins[1] = start(1);
+    local::run(joins.iter_mut().map(async |join| {
+        for _ in 0..10_000 {
+            if let Some(mut group) = join.try_join().unwrap() {
+                return group.start(Collective::barrier(), &mut Polls(10_000)).await.unwrap();
+            }
+            local::give_way().await;
+        }
+        panic!("still waiting for {:?}", join.missing().collect::<Vec<_>>());
+    }));
+}
+
+#[test]
+fn a_join_does_not_outlive_its_layout() {
+    let layout = tight(2, Protocol::Auto);
+    let ports = ports(&layout, FENCED, 0);
+    let mut join = Join::<_, Protocol, 2>::new(ports[1].clone(), 1, 2, Config::new()).unwrap();
+    format(&ports[0], &layout.with_lla2a_size(4)).unwrap();
+    let error = join.join(&mut Polls(10_000)).unwrap_err();
+    assert_eq!(error.to_string(), "the window was wiped or overwritten");
 }

@@ -63,7 +63,7 @@ impl<'a> Routing<'a> {
 pub struct Origin {
     /// The rank that sent it.
     pub rank: usize,
-    /// The token's number on that rank.
+    /// The token's number on that rank, on that rank's word: check it before indexing by it.
     pub token: usize,
     /// The expert that it is for, among all experts.
     pub expert: usize,

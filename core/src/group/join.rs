@@ -105,9 +105,10 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
 
     /// Takes the handshakes as far as they can go now, and returns the group once all are done.
     ///
-    /// After it has returned the group, it does nothing more.
+    /// After it has returned the group, it does nothing more. If the window is formatted with
+    /// another layout meanwhile, it fails with [`Fault::Wiped`]: start a new join.
     pub fn try_join(&mut self) -> Result<Option<Group<W, P, N>>, Error<W::Error>> {
-        if self.done {
+        if self.done || !self.is_formatted()? {
             return Ok(None);
         }
         let Header { rank: own, layout } = self.header;
@@ -117,12 +118,17 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
                 Err(crate::Error::Broken { fault: Fault::Restarted, .. }) => {
                     let side = layout::side(own, peer.rank);
                     peer.stage = Stage::attaching(&peer.inbox, &peer.outbox, side, self.config);
+                    // It may sleep until this rank answers.
+                    peer.advance(&layout)?;
                 }
                 result => result?,
             }
         }
         if let Some(rank) = self.missing().next() {
             self.inbox.store(layout::AWAITED, rank as u32 + 1).map_err(Error::window)?;
+            return Ok(None);
+        }
+        if !self.is_formatted()? {
             return Ok(None);
         }
         self.inbox.store(layout::STATE, State::Idle as u32).map_err(Error::window)?;
@@ -143,12 +149,25 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             if missing < before {
                 (round, stop, before) = (0, Ok(()), missing);
             }
-            match (stop, self.missing().next()) {
-                (Ok(()), _) => stop = wait.pause(round),
-                (Err(Stop::Cancelled), _) | (_, None) => return Err(crate::Error::Cancelled.into()),
-                (Err(_), Some(rank)) => return Err(Error::NotJoined { rank, missing }),
+            let rank = self.missing().next().unwrap_or(self.header.rank);
+            match stop {
+                Ok(()) => stop = wait.pause(round),
+                Err(Stop::Cancelled) => return Err(crate::Error::Cancelled.into()),
+                Err(_) => return Err(Error::NotJoined { rank, missing }),
             }
             round = round.saturating_add(1);
+        }
+    }
+
+    /// Whether the header is there, as it is not during a format. Fails if it has changed.
+    fn is_formatted(&self) -> Result<bool, Error<W::Error>> {
+        match Header::read(&self.inbox) {
+            Ok(header) if header == self.header => Ok(true),
+            Ok(_) => Err(broken(Fault::Wiped).into()),
+            Err(Error::Link(crate::Error::Header(HeaderError::Zeros | HeaderError::Damaged))) => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
         }
     }
 
@@ -170,8 +189,8 @@ impl<W: Window, P: Choice> Peer<W, P> {
     fn advance(&mut self, layout: &Layout) -> Result<(), crate::Error<W::Error>> {
         if let Stage::Attaching(attach) = &mut self.stage {
             let Some(halves) = attach.try_connect()? else { return Ok(()) };
-            let wiped = crate::Error::Broken { fault: Fault::Wiped, consumed: 0 };
-            let session = link::Status::read(&self.inbox.link)?.session.ok_or(wiped)?;
+            let session =
+                link::Status::read(&self.inbox.link)?.session.ok_or(broken(Fault::Wiped))?;
             if halves.0.guarantees().order() == Order::None {
                 self.outbox.lla2a.fill(0, self.outbox.lla2a.size(), session)?;
                 self.outbox.lla2a.notify()?;
@@ -182,8 +201,12 @@ impl<W: Window, P: Choice> Peer<W, P> {
         let Stage::Attached(link) = &mut self.stage else { return Ok(()) };
         let ((tx, rx), halves) = (&mut link.halves, &self.inbox.lla2a);
         if link.heard {
-            // Only to notice a restart: what has come belongs to the first operation.
-            let _ = rx.try_incoming()?;
+            // A message belongs to the first operation, and keeps the link from seeing a restart.
+            if rx.try_incoming()?.is_some()
+                && !link::Status::read(&self.inbox.link)?.peer_in_session
+            {
+                return Err(broken(Fault::Restarted));
+            }
         } else {
             link.heard = rx.try_recv(&mut [])?.is_some();
         }
@@ -212,4 +235,8 @@ impl<W: Window, P: Choice> Peer<W, P> {
         let notices = (self.inbox.notice, self.outbox.notice);
         Some(Lane::new(self.rank, link.halves, link.session, notices, writer.ok().zip(link.reader)))
     }
+}
+
+fn broken<E>(fault: Fault) -> crate::Error<E> {
+    crate::Error::Broken { fault, consumed: 0 }
 }

@@ -130,7 +130,7 @@ impl Wait for Spin {
 }
 
 /// An operation in progress.
-pub(super) struct Run<'a, W, P, T> {
+pub(super) struct Run<'a, W: Window, P, T> {
     pub member: &'a mut Member<W>,
     pub lanes: &'a mut [Lane<W, P>],
     pub watch: &'a mut T,
@@ -417,6 +417,16 @@ impl<'a, W: Window, P: Choice, T: Watch> Run<'a, W, P, T> {
     #[cold]
     pub(super) fn corrupt(&mut self, peer: usize) -> Halt<W::Error> {
         self.blame(peer, Cause::Broken(Fault::Corrupt))
+    }
+}
+
+impl<W: Window, P, T> Drop for Run<'_, W, P, T> {
+    /// Tells the peers of an operation whose future was dropped, or whose callback panicked.
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.member.busy {
+            self.member.abandon(self.lanes);
+        }
     }
 }
 

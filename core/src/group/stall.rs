@@ -106,7 +106,10 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
         let (mut absent, mut gone, mut notice) = (None, None, None);
         for index in 0..self.lanes.len() {
             let rank = self.lanes[index].peer;
-            let missing = self.is_missing(rank)?;
+            let Some(missing) = self.is_missing(rank, verdict.is_some())? else {
+                self.verdict = Some(Stop::PeerGone);
+                return Ok(());
+            };
             if missing || rank == peer {
                 absent = absent.or(missing.then_some(rank));
                 gone = gone.or_else(|| self.watch.is_gone(rank).then_some(rank));
@@ -145,17 +148,22 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
     }
 
     /// Whether nothing shows that `peer` has called this operation. Fails if it has called another.
-    fn is_missing(&mut self, peer: usize) -> Step<bool, W> {
+    ///
+    /// A broken link gives `None` before the `last` attempt, which may yet find an LLA2A line.
+    fn is_missing(&mut self, peer: usize, last: bool) -> Step<Option<bool>, W> {
         let lane = self.lane(peer);
         if lane.opening != Opening::Missing {
-            return Ok(false);
+            return Ok(Some(false));
         }
         let mut bytes = [0; Call::SIZE];
         let read = lane.rx.try_incoming().and_then(|message| {
             message.map_or(Ok(0), |mut message| message.try_read(0, &mut bytes))
         });
+        if !last && matches!(read, Err(crate::Error::Broken { .. })) {
+            return Ok(None);
+        }
         if read.map_err(|error| self.broken(peer, error))? < Call::SIZE {
-            return Ok(true);
+            return Ok(Some(true));
         }
         let (ours, theirs) = (self.member.call, Call::from_bytes(&bytes));
         // LLA2A has no openings, so one can come from a peer that is done with it.
@@ -163,18 +171,19 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
             self.check(peer, theirs)?;
         }
         self.lane(peer).opening = Opening::Checked;
-        Ok(false)
+        Ok(Some(false))
     }
 
     /// The failure that `peer` has told this rank of.
     fn notice(&mut self, peer: usize) -> Result<Option<Failure>, W::Error> {
+        let ranks = self.member.ranks;
         let Lane { notices: (inbox, _), session, .. } = self.lane(peer);
         if inbox.load(0)? == 0 {
             return Ok(None);
         }
         let mut bytes = [0; Failure::SIZE];
         inbox.read(0, &mut bytes)?;
-        Ok(Failure::from_bytes(&bytes, *session))
+        Ok(Failure::from_bytes(&bytes, *session).filter(|told| told.rank.max(told.witness) < ranks))
     }
 
     /// What the link with `peer` lacks. This may consume a message, so the operation must end.
