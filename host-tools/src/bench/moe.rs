@@ -13,8 +13,8 @@ use crate::{Backoff, Error, ErrorKind, Protocol, Result, sim};
 use baseline::{Baseline, Geometry};
 use layer::{Choices, Layer};
 use serde::Serialize;
-use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{cell::Cell, path::Path};
 
 /// The baseline's name, in place of a protocol's.
 pub const BASELINE: &str = "stop-and-wait";
@@ -257,6 +257,14 @@ impl Bench {
                 .unzip(),
         };
         meters.iter().for_each(|meter| drop(meter.take()));
+        // Whole turns would let one rank's combine count against another's first token.
+        let dispatched = Cell::new(0);
+        let all_dispatched = async || {
+            dispatched.set(dispatched.get() + 1);
+            for _ in (0..PATIENCE.0).take_while(|_| dispatched.get() < meters.len()) {
+                local::give_way().await;
+            }
+        };
         let ranks = local::run(groups.into_iter().enumerate().map(async |(rank, group)| {
             let (mut layer, mut first, mut wait) =
                 (Layer::<T>::new(&self.choices, rank)?, None, PATIENCE);
@@ -268,11 +276,13 @@ impl Bench {
                 group
                     .start_dispatch(layer.dispatch(), remote(rank, &mut arrived), &mut wait)
                     .await?;
+                all_dispatched().await;
                 group.start_combine(layer.combine(), &mut wait).await?;
                 group.payload_sent()
             } else {
                 let mut baseline = Baseline::new(meters[rank].clone(), geometry, rank);
                 baseline.dispatch(&mut layer, &mut arrived, &mut wait).await?;
+                all_dispatched().await;
                 baseline.combine(&mut layer, &mut wait).await?;
                 baseline.payload
             };
