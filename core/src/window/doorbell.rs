@@ -103,6 +103,7 @@ impl<W: Window, B: Bell> Window for Doorbell<W, B> {
     type Error = W::Error;
 
     const MAX_ATOMIC: usize = W::MAX_ATOMIC;
+    const PREFETCHES: bool = W::PREFETCHES;
 
     forward! {
         fn size(&self) -> usize;
@@ -117,6 +118,7 @@ impl<W: Window, B: Bell> Window for Doorbell<W, B> {
         fn acquire(&self) -> Result<(), W::Error>;
         fn complete(&self) -> Result<(), W::Error>;
         fn prefetch(&self, offset: usize) -> ();
+        fn prefetch_to_write(&self, offset: usize) -> ();
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
