@@ -145,6 +145,7 @@ fn an_abort_reaches_the_other_end_after_what_came_before() {
     let mut rig = Rig::new(Protocol::LL, "Ll");
     let steps = [[SEND, 4, 0], [ABORT, 42, 0], [SEND, 4, 0], [RECV, 16, LONG]];
     assert_eq!(rig.run(steps), [OK, OK, ABORTED, ABORTED]);
+    assert_eq!(rig.run([[SEND, 4, 0]]), [ABORTED], "a later kernel knows");
     assert_eq!(rig.rx.recv_vec().unwrap().len(), 4);
     assert_eq!(rig.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerAborted(42)));
 }
@@ -152,6 +153,9 @@ fn an_abort_reaches_the_other_end_after_what_came_before() {
 #[test]
 fn neither_end_waits_for_one_that_is_gone() {
     let mut rig = Rig::new(Protocol::LL, "Ll");
+    rig.rx.set_timeout(Some(Duration::from_millis(60)));
+    assert!(rig.rx.recv_vec().unwrap_err().is_timeout(), "a kernel may be yet to come");
+    rig.rx.set_timeout(None);
     rig.start(&[[RECV, 16, 1]]);
     assert_eq!(rig.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerGone));
 

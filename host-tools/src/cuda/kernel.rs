@@ -48,7 +48,13 @@ impl Gpu {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the result is writable.
         self.call("create a stream", || unsafe { sys::cuStreamCreate(&mut handle, flags) })?;
-        Ok(Stream { gpu: self.clone(), handle: Handle(handle), blocks: 0, kernels: Vec::new() })
+        Ok(Stream {
+            gpu: self.clone(),
+            handle: Handle(handle),
+            blocks: 0,
+            used: false,
+            kernels: Vec::new(),
+        })
     }
 }
 
@@ -74,6 +80,8 @@ pub struct Stream {
     /// The multiprocessors that it has claimed, and the kernels that may still be running.
     blocks: u32,
     kernels: Vec<Kernel>,
+    /// Whether any kernel was ever launched on it.
+    used: bool,
 }
 
 impl Stream {
@@ -99,7 +107,7 @@ impl Stream {
             .resident()
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim)
             .map_err(|taken| too_many(blocks as usize, room - taken + self.blocks))?;
-        self.blocks += more;
+        (self.blocks, self.used) = (self.blocks + more, true);
         self.kernels.push(kernel.clone());
         let mut parameters = [ptr::from_ref(argument).cast_mut().cast()];
         let (function, stream, extra) = (kernel.0.function.0, self.handle.0, ptr::null_mut());
@@ -133,6 +141,11 @@ impl Stream {
             result => result,
         })?;
         Ok(busy)
+    }
+
+    /// Whether kernels were launched, and all have ended or crashed.
+    pub(super) fn is_spent(&self) -> bool {
+        self.used && !self.is_busy().unwrap_or(false)
     }
 
     /// Waits until every kernel has ended. Fails if one has crashed.

@@ -140,7 +140,7 @@ impl Gpu {
             *wait = Backoff::new(setup.timeout).with_watch(move || {
                 // A stream that is locked is being launched on, or waited for.
                 let busy = stream.upgrade().is_some_and(|stream| {
-                    stream.try_lock().map_or(true, |stream| stream.is_busy().unwrap_or(false))
+                    stream.try_lock().map_or(true, |stream| !stream.is_spent())
                 });
                 if busy { Ok(()) } else { Err(Stop::PeerGone) }
             });

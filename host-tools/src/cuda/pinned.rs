@@ -4,7 +4,7 @@
 
 use super::{GUARANTEES, Gpu};
 use crate::Result;
-use crate::window::{Guarantees, HostWindow, Mapped, Ram, Window, forward_window};
+use crate::window::{Guarantees, HostWindow, Mapped, Mmio, Ram, Window, forward_window};
 use cudarc::driver::sys;
 use std::{convert::Infallible, ptr, sync::Arc};
 
@@ -92,6 +92,19 @@ macro_rules! through_ram {
     ($self:ident, $($call:tt)+) => { $self.ram.$($call)+ };
 }
 
+/// Only on x86 do the barriers between processors reach a device too.
+macro_rules! barrier {
+    ($self:ident, $($call:tt)+) => {
+        if cfg!(target_arch = "x86_64") { $self.ram.$($call)+ } else { no_device().$($call)+ }
+    };
+}
+
+/// A device window that is good for its barriers alone.
+fn no_device() -> Mmio<'static> {
+    // SAFETY: it has no bytes.
+    unsafe { Mmio::from_raw(ptr::dangling_mut::<u32>().cast(), 0) }
+}
+
 impl Window for Pinned {
     type Error = Infallible;
 
@@ -115,7 +128,20 @@ impl Window for Pinned {
         self.ram.prefetch(offset);
     }
 
-    forward_window!(through_ram);
+    forward_window! { through_ram:
+        load(offset: usize) -> u32;
+        store(offset: usize, word: u32) -> ();
+        read(offset: usize, buf: &mut [u8]) -> ();
+        write(offset: usize, data: &[u8]) -> ();
+        fill(offset: usize, len: usize, word: u32) -> ();
+    }
+
+    forward_window! { barrier:
+        fence() -> ();
+        release() -> ();
+        acquire() -> ();
+        complete() -> ();
+    }
 }
 
 impl HostWindow for Pinned {}

@@ -78,7 +78,7 @@ struct FlaggedCodec {
         return div_ceil(carried(word) + 4 * LENGTH_BLOCKS, ROWS * ROW_PAYLOAD);
     }
 
-    static DATAFLAG_FN bool torn(const Slot& slot) { return !LL && SIZE > slot.atomic; }
+    static DATAFLAG_FN bool torn(const Slot& slot) { return !LL && SIZE > least(slot.atomic, Scope::WIDEST); }
 
     static DATAFLAG_FN Chunk encode(u32 row, const char* data, u32 word, u32 epoch) {
         const u32 from = offset(row), len = carried(word);

@@ -129,6 +129,10 @@ protected:
         epochs_.current = u32((start - 1 + count_ % epochs_.last) % epochs_.last) + 1;
         index_ = u32(count_ % slots_);
         slot_.capacity = capacity;
+        if (word(HALF + map::STOP) - session_ < 256) {
+            fault_ = Status::Aborted;
+            return;
+        }
         if (Team::LONE) brief_ = least(Protocol::template brief<Plan>(slot_), capacity + 1);
         locate();
         fault_ = Status::Ok;
@@ -314,7 +318,8 @@ public:
     // The value in the flag of the message that was read and is not yet released.
     DATAFLAG_FN u32 immediate() const {
         static_assert(Protocol::WORD == Signal::WORD, "only Signal carries an immediate value");
-        return held_ ? Scope::load(this->slot_.head + Signal::VALUE) : 0;
+        // Acquiring, so that the credit cannot overtake it.
+        return held_ ? detail::second(Scope::load_acquire(this->slot_.head)) : 0;
     }
 
     // Gives back the slot of the message that was read, if one was.

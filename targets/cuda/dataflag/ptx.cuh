@@ -34,8 +34,10 @@ DATAFLAG_FN u64 now() {
 
 // A scope is who may be at the other end. Every access to a window may race, so each is a PTX
 // atomic of that scope.
-#define DATAFLAG_SCOPE(Name, scope)                                                               \
+#define DATAFLAG_SCOPE(Name, scope, widest)                                                       \
     struct Name {                                                                                 \
+        /* The most bytes that one access can be a snapshot of, whatever an end states. */        \
+        static constexpr u32 WIDEST = widest;                                                     \
         static DATAFLAG_FN u32 load(const char* from) {                                           \
             u32 v;                                                                                \
             asm volatile("ld.relaxed." scope ".global.u32 %0, [%1];"                              \
@@ -78,9 +80,9 @@ DATAFLAG_FN u64 now() {
     }
 
 // The peer is the host.
-DATAFLAG_SCOPE(System, "sys");
+DATAFLAG_SCOPE(System, "sys", 64);
 // The peer is a thread block on this GPU.
-DATAFLAG_SCOPE(Device, "gpu");
+DATAFLAG_SCOPE(Device, "gpu", 128);
 
 #undef DATAFLAG_SCOPE
 

@@ -217,7 +217,7 @@ struct SentinelCodec {
     // The bytes that one probed word proves, and those that a message of `len` bytes covers.
     static DATAFLAG_FN u32 unit(const Slot& slot) { return slot.ordered ? ROW : slot.atomic; }
     static DATAFLAG_FN u32 extent(const Slot& slot, u32 len) { return align(len, unit(slot)); }
-    static DATAFLAG_FN bool torn(const Slot& slot) { return unit(slot) > slot.atomic; }
+    static DATAFLAG_FN bool torn(const Slot& slot) { return unit(slot) > least(slot.atomic, Scope::WIDEST); }
 
     // Whether word `w` of this lane's chunks is the last of its unit.
     static DATAFLAG_FN bool probed(const Slot& slot, u32 w) {

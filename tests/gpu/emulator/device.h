@@ -112,6 +112,8 @@ inline u64 now() { return emulator::nanoseconds(); }
 // Lanes take their turns from the last to the first, and queued stores land in ascending order. So
 // one access by a warp never pairs a new flag with old payload.
 struct System {
+    static constexpr u32 WIDEST = 64;
+
     template <class T>
     static T* word(const char* address) {
         if (size_t(address) % sizeof(T) != 0) __builtin_trap();
@@ -140,6 +142,8 @@ struct System {
     static void fence() { emulator::flush_stores(); }
 };
 
-struct Device : System {};
+struct Device : System {
+    static constexpr u32 WIDEST = 128;
+};
 
 }  // namespace dataflag
