@@ -2,6 +2,7 @@
 
 use crate::scenes::{Scene, stage};
 use crate::{command, outcome, run};
+use dataflag::window::{Device, Mapped, Width};
 use std::fs;
 
 #[test]
@@ -108,4 +109,14 @@ fn completions_know_the_commands_and_their_flags() {
         assert!(script.contains("qualify") && script.contains("peer-window"), "{shell}");
     }
     run("completions", "cmd", "").refused(2, "bash");
+}
+
+#[test]
+fn a_window_that_is_open_for_reading_refuses_a_poke() {
+    let mut selection = dataflag::window::Selection::default();
+    selection.read_only = true;
+    let scene = Scene::small();
+    let window = Device::File(Mapped::open_part(&scene.path, &selection).unwrap());
+    assert!(window.poke(0, Width::Byte, 0).is_err() && window.poke(0, Width::Word, 0).is_err());
+    assert_eq!(window.peek(1, Width::Byte).unwrap(), u64::from(b'F'));
 }

@@ -44,7 +44,10 @@ impl Scene {
         let member = |rank| {
             let (window, config) = (scene.window.clone(), Config::new().holds_lock());
             thread::spawn(move || {
-                let mut wait = |_| Ok(thread::sleep(Duration::from_micros(100)));
+                let mut wait = |_| {
+                    thread::sleep(Duration::from_micros(100));
+                    Ok(())
+                };
                 let mut group =
                     Join::new(window, rank, 3, config).unwrap().join(&mut wait).unwrap();
                 group.run(Collective::barrier(), &mut wait).unwrap();

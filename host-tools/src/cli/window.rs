@@ -83,7 +83,6 @@ impl WindowArgs {
     }
 
     /// Waits until the peer's window holds the inbox of `side`. An end writes there unseen.
-    #[allow(dead_code)]
     pub(crate) fn await_peer_header(
         &self,
         peer: &Device,

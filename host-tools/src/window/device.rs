@@ -40,8 +40,8 @@ impl Device {
             Spec::Path(path) if spec.has_size() => {
                 return Mapped::open_part(path, selection).map(Self::File);
             }
-            // A driver may map its memory in any way, and behind any interconnect.
-            Spec::Path(path) => endless(path, 0, Order::Fenced, selection)?,
+            // It may lie behind any interconnect, which no barrier of the processor orders.
+            Spec::Path(path) => endless(path, 0, Order::None, selection)?,
             Spec::Pci { .. } | Spec::Uio { .. } | Spec::Mem(_) if !cfg!(target_os = "linux") => {
                 return refuse(format!("{spec} needs Linux"));
             }

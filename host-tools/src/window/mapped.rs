@@ -32,6 +32,7 @@ pub struct Mapped {
 struct Map {
     memory: MmapRaw,
     backing: Backing,
+    read_only: bool,
 }
 
 impl Mapped {
@@ -72,7 +73,12 @@ impl Mapped {
         // as long as any copy of `ram`, none of which leaves this module.
         let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
         let backing = Backing::new(path, &metadata, selection.offset);
-        Ok(Self { ram, map: Arc::new(Map { memory, backing }) })
+        Ok(Self { ram, map: Arc::new(Map { memory, backing, read_only: selection.read_only }) })
+    }
+
+    /// Whether writes stay in a private copy.
+    pub(super) fn is_read_only(&self) -> bool {
+        self.map.read_only
     }
 
     /// The window's address, to register it with a device.

@@ -98,12 +98,13 @@ fn explain(region: &Region, action: &str, error: io::Error) -> Error {
         }
         ("open", io::ErrorKind::NotFound, _) if physical => "the kernel needs CONFIG_DEVMEM",
         ("map", _, ENODEV) => "its driver does not let it be mapped",
-        ("map", io::ErrorKind::InvalidInput, _) if region.path != region.lock => {
-            "a driver or a program may have it mapped uncached; end that, or drop ,wc"
+        ("map", io::ErrorKind::InvalidInput, _)
+            if region.path.with_file_name("driver").exists() =>
+        {
+            "its driver may have claimed the BAR; unbind the driver, or boot with iomem=relaxed"
         }
         ("map", io::ErrorKind::InvalidInput, _) => {
-            "the range may be past its end, or be mapped in another way; check the offset and the \
-             size, or unbind the driver"
+            "the range may be past its end; check the offset and the size"
         }
         _ => return Error::io(format!("cannot {action} {}", region.path.display()))(error),
     };

@@ -4,6 +4,7 @@
 
 use super::{Device, Window};
 use crate::{Error, ErrorKind, Result};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// The width of one access. Its value is its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +20,14 @@ pub enum Width {
     Double = 8,
 }
 
+impl Width {
+    const fn mask(self) -> u64 {
+        u64::MAX >> (64 - 8 * self as u32)
+    }
+}
+
 impl Device {
-    /// Reads the little-endian number at `offset` in one access.
+    /// Reads the little-endian number at `offset`: on a device, in one access of `width`.
     ///
     /// ```
     /// use dataflag::window::{Device, Mapped, Width};
@@ -34,58 +41,77 @@ impl Device {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn peek(&self, offset: usize, width: Width) -> Result<u64> {
-        let Some(at) = self.address(offset, width)? else { return Ok(self.load(offset)?.into()) };
-        // SAFETY: the address is aligned and inside a mapping that no reference points into.
-        Ok(unsafe {
-            match width {
-                Width::Byte => at.read_volatile().into(),
-                Width::Half => u16::from_le(at.cast::<u16>().read_volatile()).into(),
-                _ => u64::from_le(at.cast::<u64>().read_volatile()),
-            }
-        })
+        self.check(offset, width)?;
+        if let (Self::Memory(memory), false) = (self, width == Width::Word) {
+            let at = memory.as_ptr().wrapping_add(offset);
+            // SAFETY: the address is aligned and inside device memory, which nothing refers to.
+            return Ok(unsafe {
+                match width {
+                    Width::Byte => at.read_volatile().into(),
+                    Width::Half => u16::from_le(at.cast::<u16>().read_volatile()).into(),
+                    _ => u64::from_le(at.cast::<u64>().read_volatile()),
+                }
+            });
+        }
+        let mut bytes = [0; 8];
+        self.read(offset & !3, &mut bytes[..(width as usize).max(4)])?;
+        Ok(u64::from_le_bytes(bytes) >> (offset % 4 * 8) & width.mask())
     }
 
-    /// Writes as much of `value` as fits `width` at `offset`, in one access, and sends it on.
+    /// Writes as much of `value` as fits `width` at `offset`, and sends it on.
+    ///
+    /// On a device it is one access of that width.
     pub fn poke(&self, offset: usize, width: Width, value: u64) -> Result<()> {
-        if let Self::Memory(memory) = self {
-            memory.check_writable()?;
-        }
-        match (self.address(offset, width)?, width) {
-            (None, _) => self.store(offset, value as u32)?,
-            // SAFETY: as in `peek`, and the mapping is writable: a file's always is.
-            (Some(at), _) => unsafe {
-                match width {
-                    Width::Byte => at.write_volatile(value as u8),
-                    Width::Half => at.cast::<u16>().write_volatile((value as u16).to_le()),
-                    _ => at.cast::<u64>().write_volatile(value.to_le()),
+        self.check(offset, width)?;
+        match (self, width) {
+            (Self::File(file), _) if file.is_read_only() => return Err(super::read_only().into()),
+            (Self::File(file), Width::Byte | Width::Half) => {
+                let (at, shift) = (file.as_ptr().wrapping_add(offset & !3), offset % 4 * 8);
+                let mask = ((width.mask() as u32) << shift).to_le();
+                let bits = ((value as u32) << shift).to_le() & mask;
+                // SAFETY: the word is aligned and inside RAM that may be touched by 32-bit atomics.
+                let word = unsafe { AtomicU32::from_ptr(at.cast()) };
+                // The update never declines.
+                let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old & !mask | bits));
+            }
+            (Self::Memory(memory), Width::Byte | Width::Half | Width::Double) => {
+                memory.check_writable()?;
+                let at = memory.as_ptr().wrapping_add(offset);
+                // SAFETY: as in `peek`, and the mapping is writable.
+                unsafe {
+                    match width {
+                        Width::Byte => at.write_volatile(value as u8),
+                        Width::Half => at.cast::<u16>().write_volatile((value as u16).to_le()),
+                        _ => at.cast::<u64>().write_volatile(value.to_le()),
+                    }
                 }
-            },
+            }
+            _ => self.write(offset, &value.to_le_bytes()[..width as usize])?,
         }
         Ok(self.fence()?)
     }
 
-    /// The checked address of an access, unless it is a word, which the window moves itself.
-    fn address(&self, offset: usize, width: Width) -> Result<Option<*mut u8>> {
+    /// Fails unless the access is inside the window, aligned, and of a width that it can make.
+    fn check(&self, offset: usize, width: Width) -> Result<()> {
         let (bytes, size) = (width as usize, self.size());
         if offset.checked_add(bytes).is_none_or(|end| end > size) {
             let message = format!("the window has {size} B, so {offset:#x} is past its end");
             return Err(Error::new(ErrorKind::Io, message));
         }
         let base = match self {
-            Self::File(file) => file.as_ptr(),
-            Self::Memory(memory) => memory.as_ptr(),
+            Self::File(file) => file.as_ptr().addr(),
+            Self::Memory(memory) => memory.as_ptr().addr(),
             #[cfg(feature = "probe")]
-            Self::Probe(_) if width == Width::Word => std::ptr::null_mut(),
+            Self::Probe(_) if width == Width::Word => 0,
             #[cfg(feature = "probe")]
             Self::Probe(_) => {
                 return Err(Error::new(ErrorKind::Usage, "a probe makes 32-bit accesses only"));
             }
         };
-        let at = base.wrapping_add(offset);
-        if !at.addr().is_multiple_of(bytes) {
+        if !(base + offset).is_multiple_of(bytes) {
             let message = format!("a {}-bit access must be aligned to {bytes} B", 8 * bytes);
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        Ok((width != Width::Word).then_some(at))
+        Ok(())
     }
 }

@@ -11,7 +11,9 @@ use std::{mem, thread, time::Duration};
 
 /// The most words that one job reads, or writes.
 const BATCH: usize = 256;
-/// How long a job may take. At 10 kHz, a full one takes half of this.
+/// The bits on the wire of the longest job, twice over.
+const LONGEST_JOB: u64 = 2 * 3 * 50 * BATCH as u64;
+/// How long a job may take beyond the time for those.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -21,6 +23,7 @@ pub(super) struct Worker {
     answers: Receiver<Answer>,
     writes: Vec<(u64, Vec<u32>)>,
     queued: usize,
+    patience: Duration,
 }
 
 impl Worker {
@@ -42,8 +45,10 @@ impl Worker {
             }
         });
         spawned.map_err(Error::io("cannot start a thread"))?;
-        let mut worker = Self { jobs: Ok(jobs), answers, writes: Vec::new(), queued: 0 };
-        worker.answer(3 * PATIENCE)?;
+        let on_wire = speed.map_or(0, |khz| LONGEST_JOB / u64::from(khz.max(1)));
+        let patience = PATIENCE + Duration::from_millis(on_wire);
+        let mut worker = Self { patience, jobs: Ok(jobs), answers, writes: Vec::new(), queued: 0 };
+        worker.answer(3 * patience)?;
         Ok(worker)
     }
 
@@ -85,7 +90,7 @@ impl Worker {
         self.queued = 0;
         // A thread that has ended shows as a missing answer.
         let _ = self.jobs.as_ref().map_err(Clone::clone)?.send(job);
-        self.answer(PATIENCE)
+        self.answer(self.patience)
     }
 
     fn answer(&mut self, patience: Duration) -> Result<Vec<u32>, AccessError> {
@@ -98,7 +103,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // There is nobody left to hear of a failure.
-        let patience = if self.flush().is_ok() { PATIENCE } else { Duration::ZERO };
+        let patience = if self.flush().is_ok() { self.patience } else { Duration::ZERO };
         self.jobs = Err(AccessError::new("closed"));
         // The channel closes once the thread has let go of the probe.
         let _ = self.answers.recv_timeout(patience);
