@@ -78,6 +78,10 @@ impl Setup {
         let Layout { protocol, slots, slot_size, .. } = self.layout;
         let options = Options::new().protocol(protocol).slots(slots).slot_size(slot_size);
         options.format_file(path, false)?;
+        // Those options know nothing of wider cache lines.
+        if Mapped::open(path)?.size() < self.layout.window_size() {
+            Mapped::resize(path, self.layout.window_size())?;
+        }
         let file = Mapped::open(path)?;
         let mut claims = Vec::new();
         for side in [Side::A, Side::B] {
