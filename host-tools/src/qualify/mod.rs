@@ -17,7 +17,7 @@
 //! options.each = std::time::Duration::from_millis(1);
 //! let report = End::claim(Mapped::open(&path)?, None, Side::A)?.lead(&options, |_, _| true)?;
 //! assert!(!report.refutes_stated(), "{report}");
-//! # Ok::<(), dataflag::Error>(())
+//! # Ok::<(), std::io::Error>(())
 //! ```
 
 mod report;

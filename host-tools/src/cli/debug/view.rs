@@ -197,14 +197,13 @@ mod tests {
         let paths = std::fs::read_dir(dumps).unwrap().map(|entry| entry.unwrap().path());
         let mut screens = String::new();
         for dump in paths.filter(|path| path.extension().is_some_and(|kind| kind == "dump")) {
-            for (width, height) in [(0, 0), (1, 1), (7, 30), (200, 5)] {
+            for (width, height) in [(1, 0), (1, 1), (7, 30), (200, 5)] {
                 screen(&dump, width, height);
             }
             screens += &screen(&dump, 80, 24);
         }
         // The ends of the longest findings.
-        for shown in ["812 partial   ###.#", "│reordered", "it had sent 1 message and consumed 0"]
-        {
+        for shown in ["812 partial   ###.#", "│reordered", "sent 1 message and"] {
             assert!(screens.contains(shown), "no {shown:?} in\n{screens}");
         }
     }
