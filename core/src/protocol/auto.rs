@@ -18,9 +18,8 @@ const RAW: u32 = 1 << 30;
 /// The most bytes of flagged blocks that a slot has room for.
 const MAX_FLAGGED: usize = 5120;
 
-/// How many lines after the head a waiting receiver keeps fetching, so that those of a short
-/// message cross together with it.
-const WATCHED_LINES: usize = 8;
+/// The most lines that a waiting receiver keeps fetching. With more, it gets in the writer's way.
+const WATCHED_LINES: usize = 14;
 
 const fn flagged_size(capacity: usize) -> usize {
     let size = word::align(2 * capacity + 16, HEAD_SIZE);
@@ -129,12 +128,16 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     if !slot.is_ordered() {
         return poll_other(window, *slot);
     }
-    let message = poll_head(Shape::LINE, window, slot)?;
-    if W::PREFETCHES && message.is_none() {
-        let lines = flagged_slot(Shape::LINE, slot).body;
-        (1..=WATCHED_LINES).for_each(|line| window.prefetch(lines + line * HEAD_SIZE));
+    poll_head(Shape::LINE, window, slot)
+}
+
+/// Fetches the lines after the head of a short message of `len` bytes, so that they cross with it.
+#[inline(always)]
+pub(super) fn watch<W: Window>(window: &W, slot: &Slot, len: usize) {
+    if len > Shape::LINE.payload() && len <= WATCHED_LINES * Shape::LINE.payload() {
+        let body = flagged_slot(Shape::LINE, slot).body;
+        (1..Shape::LINE.blocks(len)).for_each(|line| window.prefetch(body + line * HEAD_SIZE));
     }
-    Ok(message)
 }
 
 /// Polls the head line, and splits its length word into length and encoding.

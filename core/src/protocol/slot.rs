@@ -141,6 +141,14 @@ impl Slot {
         }
     }
 
+    /// Gives the prefetch hints that suit waiting for a message of `len` bytes, any number.
+    #[inline(always)]
+    pub(crate) fn watch<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) {
+        if choice.protocol() == Protocol::Auto {
+            auto::watch(window, self, len);
+        }
+    }
+
     /// Copies out the bytes from `offset` on, and returns how many of them are proven.
     ///
     /// `buf` is not empty and ends within the message. The rest of it may be left with anything.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use dataflag::window::{HostWindow, Mapped, Selection, Spec};
 use dataflag::{ErrorKind, Fault, Receiver, Sender, Side, core::link::Header};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{sync::mpsc, thread, time::Duration};
 
@@ -229,6 +229,11 @@ impl Session for Download<'_> {
         mut rx: Receiver<W>,
         patience: &Patience,
     ) -> Result<()> {
+        // A bar would draw over data that goes to the same terminal.
+        if self.0.is_none() && io::stdout().is_terminal() {
+            patience.bar.finish_and_clear();
+            patience.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        }
         show_progress(patience, None);
         let result = self.drain(&mut rx, patience).and_then(|()| Ok(tx.close()?));
         patience.bar.finish_and_clear();

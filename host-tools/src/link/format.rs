@@ -124,7 +124,7 @@ fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool
         Err(CoreError::Header(why))
             if !force && backing.as_ref().is_some_and(|file| file.reveals_death()) =>
         {
-            let message = format!("{name}: {why}; force the format to overwrite it");
+            let message = format!("{name}: {why}; --force overwrites it");
             return Err(Error::new(ErrorKind::Io, message));
         }
         Err(CoreError::Header(_)) => {}
@@ -139,7 +139,7 @@ fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool
         }
     }
     if !idle && !force {
-        let message = format!("{name} holds a link that is in use; force the format to end it");
+        let message = format!("{name} holds a link that is in use; --force ends it");
         return Err(Error::new(ErrorKind::Usage, message));
     }
     Ok((claims, idle))
