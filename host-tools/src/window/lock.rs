@@ -177,11 +177,9 @@ mod sys {
 
     pub(super) fn is_locked(file: &File, byte: u64) -> io::Result<bool> {
         let free = lock(file, byte, 0)?;
+        let (handle, low, high) = (file.as_raw_handle(), byte as u32, (byte >> 32) as u32);
         // SAFETY: the handle is open.
-        if free
-            && unsafe { UnlockFile(file.as_raw_handle(), byte as u32, (byte >> 32) as u32, 1, 0) }
-                == 0
-        {
+        if free && unsafe { UnlockFile(handle, low, high, 1, 0) } == 0 {
             return Err(io::Error::last_os_error());
         }
         Ok(!free)

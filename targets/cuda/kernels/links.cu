@@ -150,7 +150,11 @@ __device__ __forceinline__ u32 length_of(const Job& job, u32 key) {
 class Stopwatch {
 public:
     __device__ __forceinline__ explicit Stopwatch(const Job& job)
-        : job_(job), mine_(blockIdx.x == 0 && detail::from_lane(0, Block::warp()) == 0) {}
+        : job_(job), mine_(blockIdx.x == 0 && detail::from_lane(0, Block::warp()) == 0) {
+        // nvcc's host pass reads initialisers, and knows no clock.
+        started_ = detail::now();
+        first_ = clock64();
+    }
 
     // Marks the same point in each round, and once more after the last.
     __device__ __forceinline__ void lap(u32 round) {
@@ -167,7 +171,7 @@ public:
 private:
     const Job& job_;
     bool mine_;
-    u64 started_ = detail::now(), first_ = clock64();
+    u64 started_, first_;
 };
 
 __device__ __forceinline__ void report(const Job& job, Status status, u64 wrong) {
