@@ -1,7 +1,7 @@
 //! Is this protocol safe on this hardware? Tests that try to refute a path's guarantees.
 //!
 //! One [`End`] of a link leads them. The other serves them, or is firmware that steps a
-//! [`Peer`](dataflag_core::qualify::Peer). They can refute a guarantee, and never prove one.
+//! [`Peer`]. They can refute a guarantee, and never prove one.
 //!
 //! ```
 //! use dataflag::qualify::{End, Options};
