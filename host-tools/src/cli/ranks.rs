@@ -9,11 +9,15 @@ use anyhow::{Context, Result};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 /// How long the other ranks get to say what they saw, once one has failed.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// Held by a rank that removes the files of a supervisor that was killed.
+static CLEANING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -38,7 +42,10 @@ impl RankArgs {
         if let (Some(rank), Some(window)) = (self.as_rank, &self.as_rank_in) {
             die_with_supervisor(chosen.is_none().then(|| window.clone()));
             dataflag::bench::pin(rank, ranks);
-            return work(rank, window);
+            let result = work(rank, window);
+            // The work may have failed because the cleaning has begun, and must not cut that short.
+            drop(CLEANING.lock());
+            return result;
         }
         let interrupt = Interrupt::catch()?;
         let scratch = Scratch::new(chosen)?;
@@ -57,6 +64,7 @@ fn die_with_supervisor(temporary: Option<PathBuf>) {
     thread::spawn(move || {
         // Whatever fails here, the process is about to end.
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _cleaning = CLEANING.lock();
         if let Some(window) = temporary {
             let _ = fs::remove_file(&window);
             let _ = window.parent().map(fs::remove_dir);
