@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 /// The bare polls between two looks at the clock: a few microseconds' worth.
-const SPINS: u32 = 2000;
+const SPINS: u32 = 150;
 /// How long a wait spins, and how long it yields, before it sleeps.
 const SPIN: Duration = Duration::from_micros(8);
 const YIELD: Duration = Duration::from_millis(2);

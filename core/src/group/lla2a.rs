@@ -135,6 +135,7 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
             if self.progress(read.is_some()) {
                 return Ok(read);
             }
+            core::hint::spin_loop();
         }
         Ok(None)
     }

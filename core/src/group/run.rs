@@ -372,7 +372,10 @@ impl<'a, W: Window, P: Choice, T: Watch> Run<'a, W, P, T> {
             // Part of a block may end in the middle of an element.
             match if read == block.len() { read } else { read & !7 } {
                 0 if spins == 0 => return Ok(false),
-                0 => spins -= 1,
+                0 => {
+                    core::hint::spin_loop();
+                    spins -= 1;
+                }
                 read => {
                     work(self.absorbed, &block[..read]);
                     self.absorbed += read;

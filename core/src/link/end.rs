@@ -138,6 +138,8 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
                 return Ok(Ok(result));
             }
             if spins != 0 {
+                // A poll that follows at once takes the line from the writer before it has stored.
+                core::hint::spin_loop();
                 spins -= 1;
                 continue;
             }

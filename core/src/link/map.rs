@@ -28,8 +28,6 @@ pub(super) const NONCE: usize = SENDER + 48;
 pub(super) const OWN_TERMS: usize = SENDER + 52;
 /// Where in the peer's inbox the next message will start. It is only a hint for a prefetch.
 pub(super) const NEXT_HEAD: usize = SENDER + 56;
-/// The length of the last message received. It is only a hint too.
-pub(super) const LAST_LEN: usize = RECEIVER + 56;
 
 // The greeting, written by the peer.
 pub(super) const HELLO: usize = 256;

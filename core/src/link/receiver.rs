@@ -25,12 +25,6 @@ impl<W: Window, P: Choice> Half<W, P> {
             Some(message) if message.len > self.ring.capacity() => {
                 Err(self.latch(self.unsealed()?.unwrap_or(Fault::Corrupt)))
             }
-            None if W::PREFETCHES => {
-                // The next message tends to be as long as the last.
-                let len = self.inbox.load(map::LAST_LEN)? as usize;
-                self.ring.slot().watch(self.ring.choice, &self.inbox, len);
-                Ok(None)
-            }
             message => Ok(message),
         }
     }
@@ -63,9 +57,6 @@ impl<W: Window, P: Choice> Half<W, P> {
             self.ring.recycle(&self.inbox, message)?;
             self.pending = 0;
             self.tally()?;
-            if W::PREFETCHES {
-                self.inbox.store(map::LAST_LEN, message.len as u32)?;
-            }
             self.outbox.store(map::CREDIT, map::stamp(self.session, self.count as u16))?;
             self.outbox.notify()
         })();

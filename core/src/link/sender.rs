@@ -167,6 +167,9 @@ impl<W: Window, P: Choice> Sender<W, P> {
             end.tally()?;
             if W::PREFETCHES {
                 end.inbox.store(map::NEXT_HEAD, end.ring.slot().head as u32)?;
+                if (57..=4096).contains(&draft.len) && end.pending < end.ring.slots().into() {
+                    end.ring.slot().prepare(end.ring.choice, &end.outbox, draft.len);
+                }
             }
             // Fetch credit now, while the message travels, and not when the next one waits for it.
             if end.pending == end.ring.slots().into() { Self::take_credit(end) } else { Ok(()) }

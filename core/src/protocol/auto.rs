@@ -9,6 +9,7 @@ use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
 use crate::block::{self, Shape};
 use crate::window::{Order, Window};
 use crate::word;
+use core::ops::Range;
 
 pub(super) const HEAD_SIZE: usize = flagged::HEAD_SIZE;
 
@@ -18,8 +19,9 @@ const RAW: u32 = 1 << 30;
 /// The most bytes of flagged blocks that a slot has room for.
 const MAX_FLAGGED: usize = 5120;
 
-/// The most lines that a waiting receiver keeps fetching. With more, it gets in the writer's way.
-const WATCHED_LINES: usize = 14;
+/// The longest message that goes in flagged blocks between coherent caches. Raw payload is copied
+/// faster, and its fence costs nothing there.
+const COHERENT_LIMIT: usize = 16 * Shape::LINE.payload();
 
 const fn flagged_size(capacity: usize) -> usize {
     let size = word::align(2 * capacity + 16, HEAD_SIZE);
@@ -70,14 +72,17 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline(always)]
-fn choose(slot: &Slot, len: usize) -> Option<Shape> {
-    // Flags win for as long as they fit, because the receiver reads while the sender writes.
-    shape(slot).filter(|&shape| len <= flagged_room(shape))
+fn choose<W: Window>(slot: &Slot, len: usize) -> Option<Shape> {
+    let limit = |shape| match W::PREFETCHES && slot.is_ordered() {
+        true => COHERENT_LIMIT,
+        false => flagged_room(shape),
+    };
+    shape(slot).filter(|&shape| len <= limit(shape))
 }
 
 #[inline]
-pub(super) fn granule(slot: &Slot, len: usize) -> usize {
-    choose(slot, len).map_or(block::MAX_SIZE, Shape::payload)
+pub(super) fn granule<W: Window>(slot: &Slot, len: usize) -> usize {
+    choose::<W>(slot, len).map_or(block::MAX_SIZE, Shape::payload)
 }
 
 #[inline(always)]
@@ -88,7 +93,7 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(slot, draft.len) == Some(Shape::LINE) {
+    if choose::<W>(slot, draft.len) == Some(Shape::LINE) {
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
     }
@@ -103,7 +108,7 @@ fn write_other<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(&slot, draft.len).is_some() {
+    if choose::<W>(&slot, draft.len).is_some() {
         let slot = flagged_slot(Shape::LL, &slot);
         return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
     }
@@ -131,12 +136,12 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     poll_head(Shape::LINE, window, slot)
 }
 
-/// Fetches the lines after the head of a short message of `len` bytes, so that they cross with it.
+/// The bytes of the body that a message of `len` bytes is written to.
 #[inline(always)]
-pub(super) fn watch<W: Window>(window: &W, slot: &Slot, len: usize) {
-    if len > Shape::LINE.payload() && len <= WATCHED_LINES * Shape::LINE.payload() {
-        let body = flagged_slot(Shape::LINE, slot).body;
-        (1..Shape::LINE.blocks(len)).for_each(|line| window.prefetch(body + line * HEAD_SIZE));
+pub(super) fn extent<W: Window>(slot: &Slot, len: usize) -> Range<usize> {
+    match choose::<W>(slot, len) {
+        Some(shape) => flagged::extent(shape, &flagged_slot(shape, slot), len),
+        None => slot.body..slot.body + len,
     }
 }
 

@@ -4,6 +4,7 @@ use super::{Message, Part, Proof, Slot};
 use crate::block::{self, Shape};
 use crate::window::{self, Window};
 use crate::word;
+use core::ops::Range;
 
 /// The bytes of blocks that lie at the slot's head. The rest lie at their offset in its body.
 pub(super) const HEAD_SIZE: usize = 64;
@@ -16,6 +17,12 @@ const CHASE_LIMIT: usize = 4096;
 fn block_at(shape: Shape, slot: &Slot, index: usize) -> usize {
     let offset = index * shape.size();
     offset + if offset < HEAD_SIZE { slot.head } else { slot.body }
+}
+
+/// The bytes after the head that a message of `len` bytes is written to.
+#[inline(always)]
+pub(super) fn extent(shape: Shape, slot: &Slot, len: usize) -> Range<usize> {
+    slot.body + HEAD_SIZE..slot.body + shape.blocks(len) * shape.size()
 }
 
 /// The epoch that block `index` holds.

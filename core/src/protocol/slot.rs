@@ -91,12 +91,12 @@ macro_rules! specialised {
 impl Slot {
     /// What a message must be written in multiples of, except at its end. At most 512.
     #[inline(always)]
-    pub(crate) fn granule<P: Choice>(&self, choice: P, len: usize) -> usize {
+    pub(crate) fn granule<P: Choice, W: Window>(&self, choice: P, len: usize) -> usize {
         match choice.protocol() {
             Protocol::Flagged(shape) => shape.payload(),
             Protocol::Checksum | Protocol::Signal => 4,
             Protocol::ChecksumMarkers | Protocol::Sentinel => block::MAX_SIZE,
-            Protocol::Auto => auto::granule(self, len),
+            Protocol::Auto => auto::granule::<W>(self, len),
         }
     }
 
@@ -141,12 +141,15 @@ impl Slot {
         }
     }
 
-    /// Gives the prefetch hints that suit waiting for a message of `len` bytes, any number.
+    /// Takes the cache lines, other than the head, that a message of `len` bytes is written to.
     #[inline(always)]
-    pub(crate) fn watch<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) {
-        if choice.protocol() == Protocol::Auto {
-            auto::watch(window, self, len);
-        }
+    pub(crate) fn prepare<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) {
+        let extent = match choice.protocol() {
+            Protocol::Flagged(shape) => flagged::extent(shape, self, len),
+            Protocol::Auto => auto::extent::<W>(self, len),
+            _ => self.body..self.body + len,
+        };
+        extent.step_by(64).for_each(|offset| window.prefetch_to_write(offset));
     }
 
     /// Copies out the bytes from `offset` on, and returns how many of them are proven.

@@ -60,6 +60,7 @@ impl Channel for Floor {
                 self.wait.pause(round).map_err(gave_up)?;
                 (round, spins) = (round.saturating_add(1), self.wait.spins() + 1);
             }
+            std::hint::spin_loop();
             spins -= 1;
         }
         self.window.acquire()?;

@@ -49,7 +49,7 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
     let mut group =
         (name == "dataflag").then(|| Group::join(folder.join("group"), rank, 2)).transpose()?;
     rank::serve(folder, rank, |op, size, count| match (op, &mut group) {
-        ("all_reduce" | "alltoall", Some(group)) => {
+        ("all_reduce" | "alltoall" | "alltoall-fresh", Some(group)) => {
             Ok([rank::collective(group, op, rank, size, count)?; 3])
         }
         _ => rank::messages(&mut *end, op, rank, size, count),

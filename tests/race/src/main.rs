@@ -7,9 +7,11 @@ mod conductor;
 mod contenders;
 #[cfg(feature = "peers")]
 mod mpi;
+mod pair;
 #[cfg(feature = "peers")]
 mod peers;
 mod rank;
+mod rows;
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -18,6 +20,6 @@ fn main() -> anyhow::Result<()> {
         [] => conductor::run(15, ""),
         [rounds] => conductor::run(rounds.parse()?, ""),
         [rounds, only] => conductor::run(rounds.parse()?, only),
-        _ => anyhow::bail!("usage: tests/race/run [ROUNDS [TEXT]]"),
+        _ => anyhow::bail!("usage: tests/race/run [ROUNDS [TEXT,...]]"),
     }
 }

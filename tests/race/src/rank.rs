@@ -15,6 +15,7 @@ pub trait Collectives {
 /// Runs `count` collectives on `size` bytes, and returns the nanoseconds of one.
 ///
 /// Both ends of the input change every time and are checked every time. The rest is checked last.
+/// In `alltoall-fresh` all of the input is written anew every time, as a computation would do.
 pub fn collective(
     group: &mut impl Collectives,
     op: &str,
@@ -33,12 +34,16 @@ pub fn collective(
         (false, false) => value(1, rank * len / 2 + index - len / 2, turn),
     };
     let mut input: Vec<f32> = (0..len).map(|index| value(rank, index, 0)).collect();
+    let (fresh, original) = (op == "alltoall-fresh", input.clone());
     let (mut output, mut start, warm) = (vec![0.0; len], Instant::now(), count.div_ceil(8));
     let changing =
         if reduce { [0, len - 1] } else { [0, len / 2].map(|at| at + rank * (len / 2 - 1)) };
     for turn in 0..warm + count {
         if turn == warm {
             start = Instant::now();
+        }
+        if fresh {
+            input.copy_from_slice(&original);
         }
         (input[0], input[len - 1]) = (value(rank, 0, turn), value(rank, len - 1, turn));
         if reduce {
