@@ -55,7 +55,7 @@ impl Layout {
     /// of payload.
     pub const fn new(ranks: usize, protocol: Protocol) -> Self {
         let (slots, slot_size) = match ranks {
-            ..=2 => (8, 16 << 10),
+            ..=2 => (16, 32 << 10),
             3..=Self::MAX_RANKS => (4, (128 << 10) / ranks.next_power_of_two()),
             _ => (4, 512),
         };

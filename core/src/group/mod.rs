@@ -85,7 +85,7 @@ use crate::protocol::{Choice, Protocol};
 use crate::window::Window;
 use core::fmt;
 use plan::Plan;
-use run::{CARRY, Lane, Member, Run, STAGE, Scratch};
+use run::{CARRY, Lane, Member, OPENING, Run, Scratch};
 
 /// One rank's membership of a group of at most `N` ranks.
 ///
@@ -109,7 +109,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
             busy: false,
             failure: None,
             payload: 0,
-            stage: Scratch([0; STAGE]),
+            stage: Scratch([0; OPENING]),
         };
         Self { member, layout, lanes, carry: Scratch([0; CARRY]) }
     }

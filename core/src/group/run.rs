@@ -20,7 +20,7 @@ pub(super) const STAGE: usize = 2048;
 /// The bytes of partial results that a rank can hold outside its caller's buffers.
 pub(super) const CARRY: usize = 4096;
 /// The longest opening. Longer data goes in a message of its own, and is copied once less.
-pub(super) const OPENING: usize = 1024;
+pub(super) const OPENING: usize = Call::SIZE + STAGE;
 
 /// `N` bytes that start a cache line.
 #[repr(align(64))]
@@ -39,7 +39,7 @@ pub(super) struct Member<W> {
     pub failure: Option<Failure>,
     /// The bytes of callers' data that have been sent.
     pub payload: u64,
-    pub stage: Scratch<STAGE>,
+    pub stage: Scratch<OPENING>,
 }
 
 /// What a rank keeps for one peer.
@@ -367,7 +367,8 @@ impl<'a, W: Window, P: Choice, T: Watch> Run<'a, W, P, T> {
             return Err(crate::Error::TooLong { len: message.len(), room: len });
         }
         while self.absorbed < len {
-            let block = word::range_mut(&mut self.member.stage.0, 0, len - self.absorbed);
+            let block =
+                word::range_mut(&mut self.member.stage.0, 0, STAGE.min(len - self.absorbed));
             let read = message.try_read(self.absorbed, block)?;
             // Part of a block may end in the middle of an element.
             match if read == block.len() { read } else { read & !7 } {

@@ -43,7 +43,10 @@ impl<W: Window> Member<W> {
     /// Shows debuggers the operation that has begun.
     #[inline(always)]
     pub(super) fn announce(&self) -> Result<(), W::Error> {
-        self.inbox.write(layout::CALL, &self.call.to_bytes())?;
+        // A wider copy would have to wait for the stores that have just made these bytes.
+        for (index, field) in self.call.to_bytes().as_chunks::<8>().0.iter().enumerate() {
+            self.inbox.write(layout::CALL + index * 8, field)?;
+        }
         self.show(State::Busy)
     }
 

@@ -1,6 +1,6 @@
 //! What a sender and a receiver have in common: the session, its faults, and waiting.
 
-use super::{Side, map};
+use super::{Side, map, shortcut::Shortcut};
 use crate::wait::{Stop, Wait};
 use crate::{Error, Fault, protocol::Choice, ring::Cursor, window::Window, word};
 
@@ -22,6 +22,8 @@ pub(super) struct End<W, P, const HALF: usize> {
     pub side: Side,
     /// Whether the sender has closed.
     pub closed: bool,
+    #[cfg(not(target_os = "none"))]
+    shortcut: Option<Shortcut>,
 }
 
 /// The result of a wait: what it was for, or why the policy stopped it.
@@ -40,6 +42,8 @@ impl Wait for Now {
 impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     pub(super) fn new(inbox: W, outbox: W, ring: Ring<P>, session: u32, side: Side) -> Self {
         Self {
+            #[cfg(not(target_os = "none"))]
+            shortcut: Shortcut::of(&ring),
             inbox,
             outbox,
             ring,
@@ -50,6 +54,14 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
             side,
             closed: false,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn shortcut(&self) -> Option<&Shortcut> {
+        #[cfg(not(target_os = "none"))]
+        return self.shortcut.as_ref();
+        #[cfg(target_os = "none")]
+        None
     }
 
     /// A lower bound on the messages that this direction's receiver has consumed.

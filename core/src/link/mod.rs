@@ -20,6 +20,7 @@ mod map;
 mod receiver;
 mod reservation;
 mod sender;
+mod shortcut;
 mod status;
 #[cfg(feature = "embedded-io")]
 mod stream;

@@ -5,7 +5,7 @@ use super::map;
 use crate::protocol::{Choice, Message, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Guarantees, Window};
-use crate::{Awaited, Error, Fault, Stall, block::Shape, word};
+use crate::{Awaited, Error, Fault, Stall, word};
 
 type Half<W, P> = End<W, P, { map::RECEIVER }>;
 
@@ -42,29 +42,37 @@ impl<W: Window, P: Choice> Half<W, P> {
             0 => 0,
             _ => self.ring.slot().read(self.ring.choice, &self.inbox, message, offset, buf)?,
         };
-        // A link that died, or a wipe that began, before the copy ended has broken the seal.
+        self.check_seal().map(|()| read)
+    }
+
+    /// Fails if the link died, or a wipe began, before the last read ended.
+    #[inline(always)]
+    pub(super) fn check_seal(&mut self) -> Result<(), Error<W::Error>> {
         self.inbox.acquire()?;
         match self.unsealed()? {
-            None => Ok(read),
+            None => Ok(()),
             Some(fault) => Err(self.latch(fault)),
         }
     }
 
     /// Gives back the slot of a message that is wholly proven.
     #[inline(always)]
-    fn release(&mut self, message: Message) -> Result<(), Error<W::Error>> {
-        let released = (|| {
-            self.ring.recycle(&self.inbox, message)?;
-            self.pending = 0;
-            self.tally()?;
-            self.outbox.store(map::CREDIT, map::stamp(self.session, self.count as u16))?;
-            self.outbox.notify()
-        })();
+    pub(super) fn release(&mut self, message: Option<Message>) -> Result<(), Error<W::Error>> {
+        let released = self.credit(message);
         // Neither the slot's state nor the peer's credit is known any more.
         released.map_err(|error| {
             self.fault = Some(Fault::LinkDown);
             Error::Window(error)
         })
+    }
+
+    #[inline(always)]
+    fn credit(&mut self, message: Option<Message>) -> Result<(), W::Error> {
+        self.ring.recycle(&self.inbox, message)?;
+        self.pending = 0;
+        self.tally()?;
+        self.outbox.store(map::CREDIT, map::stamp(self.session, self.count as u16))?;
+        self.outbox.notify()
     }
 
     #[cold]
@@ -109,31 +117,41 @@ impl<W: Window, P: Choice> Receiver<W, P> {
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.
     #[inline]
     pub fn try_recv(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
+        match self.end.recv_short(buf, 0)? {
+            None => self.try_recv_any(buf),
+            len => Ok(len),
+        }
+    }
+
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn try_recv_any(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
         Ok(self.whole(buf, &mut Now)?.ok())
     }
 
     /// Consumes the next message into `buf`, once all of it has arrived, and returns its length.
     #[inline]
     pub fn recv(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Result<usize, Error<W::Error>> {
+        match self.end.recv_short(buf, wait.spins())? {
+            None => self.recv_any(buf, wait),
+            Some(len) => Ok(len),
+        }
+    }
+
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn recv_any(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Result<usize, Error<W::Error>> {
         self.whole(buf, wait)?.map_err(|stop| self.end.stopped(stop))
     }
 
     #[inline(always)]
     fn whole(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
-        let (mut done, mut waited) = (0, false);
+        let mut done = 0;
         self.end.wait_for(
             wait,
             #[inline(always)]
             |end| {
-                let Some(message) = end.poll()? else {
-                    waited = true;
-                    return Ok(None);
-                };
-                // A short message that was waited for tends to be answered at once. Taking the
-                // answer's cache line now hides the time until then behind its transfer.
-                if W::PREFETCHES && waited && message.len <= Shape::LINE.payload() {
-                    end.outbox.prefetch_to_write(end.inbox.load(map::NEXT_HEAD)? as usize);
-                }
+                let Some(message) = end.poll()? else { return Ok(None) };
                 if message.len > buf.len() {
                     return Err(Error::TooLong { len: message.len, room: buf.len() });
                 }
@@ -143,7 +161,7 @@ impl<W: Window, P: Choice> Receiver<W, P> {
                 if done < message.len {
                     return Ok(None);
                 }
-                end.release(message).map(|()| Some(message.len))
+                end.release(Some(message)).map(|()| Some(message.len))
             },
         )
     }
@@ -187,7 +205,7 @@ impl<W: Window, P: Choice> Receiver<W, P> {
                 let read = end.read(message, end.pending as usize, buf)?;
                 end.pending += read as u32;
                 if end.pending as usize >= message.len {
-                    end.release(message)?;
+                    end.release(Some(message))?;
                 }
                 if message.len != 0 {
                     return Ok((read != 0).then_some(read));
@@ -319,6 +337,6 @@ impl<W: Window, P: Choice> Incoming<'_, W, P> {
         }
         self.end.alive()?;
         self.end.read(self.message, 0, &mut [])?;
-        self.end.release(self.message).map(Ok)
+        self.end.release(Some(self.message)).map(Ok)
     }
 }

@@ -49,7 +49,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
             return Err(Error::TooLong { len, room });
         }
         let ring = &self.sender.end.ring;
-        let granule = ring.slot().granule::<P, W>(ring.choice, room).max(1);
+        let granule = ring.slot().granule(ring.choice, &self.sender.end.outbox, room).max(1);
         while !data.is_empty() {
             // Whole granules go straight from `data`, short of the message's last byte.
             let direct = data.len().min(room - self.offset() - 1) / granule * granule;

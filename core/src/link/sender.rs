@@ -1,11 +1,15 @@
 //! The sending half of an end.
 
 use super::end::{End, Now, Waited};
-use super::{Reservation, map};
+use super::{Reservation, map, shortcut::ONE_LINE};
 use crate::protocol::{Choice, Draft, Protocol};
 use crate::wait::{Stop, Wait};
-use crate::window::{Guarantees, Window};
+use crate::window::{self, Guarantees, Window};
 use crate::{Awaited, Error, Fault, Stall};
+use core::ops::RangeInclusive;
+
+/// The lengths for which the next slot is got ready. Longer messages tend to come back to back.
+const PREPARED: RangeInclusive<usize> = ONE_LINE + 1..=4096;
 
 /// The sending half of an end.
 ///
@@ -16,6 +20,63 @@ use crate::{Awaited, Error, Fault, Stall};
 #[derive(Debug)]
 pub struct Sender<W, P = Protocol> {
     pub(super) end: End<W, P, { map::SENDER }>,
+}
+
+impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
+    /// Whether the next slot is known to be free.
+    #[inline(always)]
+    pub(super) fn has_credit(&self) -> bool {
+        self.pending < self.ring.slots().into()
+    }
+
+    /// Reads the peer's credit. One from another session, or for messages never sent, is ignored.
+    #[inline]
+    fn take_credit(&mut self) -> Result<(), W::Error> {
+        if let Some(consumed) = map::unstamp::<u16>(self.session, self.inbox.load(map::CREDIT)?) {
+            self.pending = self.pending.min((self.count as u16).wrapping_sub(consumed).into());
+        }
+        self.inbox.acquire()
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, len: usize) -> Result<(), W::Error> {
+        self.outbox.notify()?;
+        self.ring.advance();
+        self.pending += 1;
+        self.tally()?;
+        // Fetch credit now, while the message travels, and not when the next one waits for it.
+        if !self.has_credit() {
+            self.take_credit()?;
+        }
+        self.take_heads()?;
+        if window::cached_ram(&self.outbox).is_some() && PREPARED.contains(&len) {
+            self.take_body(len);
+        }
+        Ok(())
+    }
+
+    /// Takes the next slot's cache lines for another message of `len` bytes, if the slot is free.
+    #[inline(never)]
+    fn take_body(&self, len: usize) {
+        if let Some(ram) = self.outbox.as_ram().filter(|_| self.has_credit()) {
+            self.ring.slot().prepare(self.ring.choice, ram, len);
+        }
+    }
+
+    /// Moves on, after the last write of a message of `len` bytes.
+    #[inline(always)]
+    pub(super) fn published(
+        &mut self,
+        written: Result<(), W::Error>,
+        len: usize,
+    ) -> Result<(), Error<W::Error>> {
+        let published = if written.is_ok() { self.advance(len) } else { written };
+        // A slot that may be half written cannot take another message in the same epoch.
+        published.map_err(|error| {
+            self.fault = Some(Fault::Abandoned);
+            Error::Window(error)
+        })
+    }
 }
 
 impl<W: Window, P: Choice> Sender<W, P> {
@@ -51,6 +112,12 @@ impl<W: Window, P: Choice> Sender<W, P> {
     /// Sends `data` as one message if a slot is free, and says whether one was.
     #[inline]
     pub fn try_send(&mut self, data: &[u8]) -> Result<bool, Error<W::Error>> {
+        if self.end.send_short(data)? { Ok(true) } else { self.try_send_any(data) }
+    }
+
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn try_send_any(&mut self, data: &[u8]) -> Result<bool, Error<W::Error>> {
         let free = self.room(data.len(), &mut Now)?.is_ok();
         if free {
             self.finish(&mut Draft::new(data.len()), 0, data)?;
@@ -61,6 +128,12 @@ impl<W: Window, P: Choice> Sender<W, P> {
     /// Sends `data` as one message, once a slot is free.
     #[inline]
     pub fn send(&mut self, data: &[u8], wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
+        if self.end.send_short(data)? { Ok(()) } else { self.send_any(data, wait) }
+    }
+
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn send_any(&mut self, data: &[u8], wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
         self.room(data.len(), wait)?.map_err(|stop| self.stopped(stop))?;
         self.finish(&mut Draft::new(data.len()), 0, data)
     }
@@ -126,7 +199,7 @@ impl<W: Window, P: Choice> Sender<W, P> {
         if let Some(fault) = end.unsealed()? {
             return Err(self.end.latch(fault));
         }
-        if end.pending < slots {
+        if end.has_credit() {
             return Ok(Ok(()));
         }
         self.until_pending(slots - 1, wait)
@@ -136,18 +209,9 @@ impl<W: Window, P: Choice> Sender<W, P> {
     #[cfg_attr(not(target_os = "none"), inline(never))]
     fn until_pending(&mut self, most: u32, wait: &mut impl Wait) -> Waited<(), W> {
         self.end.wait_for(wait, |end| {
-            Self::take_credit(end)?;
+            end.take_credit()?;
             Ok((end.pending <= most).then_some(()))
         })
-    }
-
-    /// Reads the peer's credit. One from another session, or for messages never sent, is ignored.
-    #[inline]
-    fn take_credit(end: &mut End<W, P, { map::SENDER }>) -> Result<(), W::Error> {
-        if let Some(consumed) = map::unstamp::<u16>(end.session, end.inbox.load(map::CREDIT)?) {
-            end.pending = end.pending.min((end.count as u16).wrapping_sub(consumed).into());
-        }
-        end.inbox.acquire()
     }
 
     /// Writes the last `data` of a message, which publishes it.
@@ -159,26 +223,8 @@ impl<W: Window, P: Choice> Sender<W, P> {
         data: &[u8],
     ) -> Result<(), Error<W::Error>> {
         let end = &mut self.end;
-        let published = (|| {
-            end.ring.slot().write(end.ring.choice, &end.outbox, draft, offset, data)?;
-            end.outbox.notify()?;
-            end.ring.advance();
-            end.pending += 1;
-            end.tally()?;
-            if W::PREFETCHES {
-                end.inbox.store(map::NEXT_HEAD, end.ring.slot().head as u32)?;
-                if (57..=4096).contains(&draft.len) && end.pending < end.ring.slots().into() {
-                    end.ring.slot().prepare(end.ring.choice, &end.outbox, draft.len);
-                }
-            }
-            // Fetch credit now, while the message travels, and not when the next one waits for it.
-            if end.pending == end.ring.slots().into() { Self::take_credit(end) } else { Ok(()) }
-        })();
-        // A slot that may be half written cannot take another message in the same epoch.
-        published.map_err(|error| {
-            self.end.fault = Some(Fault::Abandoned);
-            Error::Window(error)
-        })
+        let written = end.ring.slot().write(end.ring.choice, &end.outbox, draft, offset, data);
+        end.published(written, draft.len)
     }
 
     #[cold]

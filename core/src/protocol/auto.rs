@@ -7,7 +7,7 @@
 
 use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
 use crate::block::{self, Shape};
-use crate::window::{Order, Window};
+use crate::window::{self, Order, Window};
 use crate::word;
 use core::ops::Range;
 
@@ -21,7 +21,7 @@ const MAX_FLAGGED: usize = 5120;
 
 /// The longest message that goes in flagged blocks between coherent caches. Raw payload is copied
 /// faster, and its fence costs nothing there.
-const COHERENT_LIMIT: usize = 16 * Shape::LINE.payload();
+pub(super) const SHORT: usize = 16 * Shape::LINE.payload();
 
 const fn flagged_size(capacity: usize) -> usize {
     let size = word::align(2 * capacity + 16, HEAD_SIZE);
@@ -58,7 +58,7 @@ const fn flagged_room(shape: Shape) -> usize {
 
 /// The slot as the flagged encoding sees it.
 #[inline(always)]
-fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
+pub(super) fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
     let body = slot.body + word::align(slot.capacity, block::MAX_SIZE);
     Slot { body, capacity: slot.capacity.min(flagged_room(shape)), ..*slot }
 }
@@ -72,17 +72,17 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline(always)]
-fn choose<W: Window>(slot: &Slot, len: usize) -> Option<Shape> {
-    let limit = |shape| match W::PREFETCHES && slot.is_ordered() {
-        true => COHERENT_LIMIT,
+fn choose<W: Window>(window: &W, slot: &Slot, len: usize) -> Option<Shape> {
+    let limit = |shape| match window::cached_ram(window).is_some() && slot.is_ordered() {
+        true => SHORT,
         false => flagged_room(shape),
     };
     shape(slot).filter(|&shape| len <= limit(shape))
 }
 
 #[inline]
-pub(super) fn granule<W: Window>(slot: &Slot, len: usize) -> usize {
-    choose::<W>(slot, len).map_or(block::MAX_SIZE, Shape::payload)
+pub(super) fn granule<W: Window>(window: &W, slot: &Slot, len: usize) -> usize {
+    choose(window, slot, len).map_or(block::MAX_SIZE, Shape::payload)
 }
 
 #[inline(always)]
@@ -93,7 +93,7 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose::<W>(slot, draft.len) == Some(Shape::LINE) {
+    if choose(window, slot, draft.len) == Some(Shape::LINE) {
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
     }
@@ -108,7 +108,7 @@ fn write_other<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose::<W>(&slot, draft.len).is_some() {
+    if choose(window, &slot, draft.len).is_some() {
         let slot = flagged_slot(Shape::LL, &slot);
         return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
     }
@@ -138,8 +138,8 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
 
 /// The bytes of the body that a message of `len` bytes is written to.
 #[inline(always)]
-pub(super) fn extent<W: Window>(slot: &Slot, len: usize) -> Range<usize> {
-    match choose::<W>(slot, len) {
+pub(super) fn extent<W: Window>(window: &W, slot: &Slot, len: usize) -> Range<usize> {
+    match choose(window, slot, len) {
         Some(shape) => flagged::extent(shape, &flagged_slot(shape, slot), len),
         None => slot.body..slot.body + len,
     }

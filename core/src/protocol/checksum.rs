@@ -9,7 +9,7 @@ use crate::{checksum::Batch, window::Window, word};
 /// The payload under one sum. It bounds what a retry or a partial read has to sum again.
 pub(super) const BATCH: usize = 2048;
 
-/// Copying and summing alternate in pieces of this size, so that the two overlap in the processor.
+/// A reader copies and sums in pieces of this size, so that the two overlap in the processor.
 const PIECE: usize = 512;
 
 // The head starts with the sum of an empty batch, which proves the length.
@@ -35,9 +35,9 @@ pub(super) fn write<W: Window>(
         table.push(window, draft.len as u32)?;
         table.push(window, slot.epoch)?;
     }
+    window.write(slot.body + offset, data)?;
     while !data.is_empty() {
-        let (piece, rest) = word::split(data, PIECE - offset % PIECE);
-        window.write(slot.body + offset, piece)?;
+        let (piece, rest) = word::split(data, BATCH - offset % BATCH);
         let batch = draft.batch.get_or_insert(empty);
         batch.add(offset, piece);
         (offset, data) = (offset + piece.len(), rest);

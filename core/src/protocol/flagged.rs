@@ -102,6 +102,12 @@ pub(super) fn write<W: Window>(
     while let Some((payload, after)) = rest.split_at_checked(shape.payload()) {
         put(shape, window, slot, index, payload, len as u32)?;
         (index, rest) = (index + 1, after);
+        // The blocks after the first lie in a row.
+        if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= shape.payload()) {
+            let at = block_at(shape, slot, index);
+            let done = ram.put_blocks(shape, at, rest, (len as u32, slot.epoch));
+            (index, rest) = (index + done, word::split(rest, done * shape.payload()).1);
+        }
     }
     if !rest.is_empty() {
         put(shape, window, slot, index, rest, len as u32)?;
@@ -176,6 +182,10 @@ pub(super) fn read<W: Window>(
             window::read_bytes(window, at + skip, piece)?;
         }
         (index, skip, rest) = (index + 1, 0, after);
+        if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= payload) {
+            let done = ram.take_blocks(shape, block_at(shape, slot, index), rest, slot.epoch);
+            (index, rest) = (index + done, word::range_mut(rest, done * payload, usize::MAX));
+        }
     }
     Ok(wanted - rest.len())
 }

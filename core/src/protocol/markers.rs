@@ -6,8 +6,9 @@
 
 use super::{Draft, Part, Proof, Slot, checksum::BATCH, sentinel, table};
 use crate::block::MAX_SIZE as BLOCK;
-use crate::sentinel::{SENTINEL, has_arrived};
-use crate::{checksum::Batch, window::Window, word};
+use crate::sentinel::{SENTINEL, has_arrived, unescape};
+use crate::window::{self, Window};
+use crate::{checksum::Batch, word};
 
 const MARKER: usize = 32;
 const BLOCKS: usize = BATCH / BLOCK;
@@ -94,7 +95,10 @@ pub(super) fn read<W: Window>(
         window.acquire()?;
         for (block, mask) in (index * BLOCKS..).zip(masks) {
             if wanted.contains(&block) {
-                sentinel::copy_block(window, slot, block, (BLOCK, mask), offset, buf)?;
+                let start = offset.max(block * BLOCK);
+                let piece = word::range_mut(buf, start - offset, BLOCK - start % BLOCK);
+                window::read_bytes(window, slot.body + start, piece)?;
+                unescape(piece, start % BLOCK, BLOCK, mask);
             }
         }
     }

@@ -75,23 +75,6 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     Ok(sentinel::has_arrived(word).then_some(Message { len: (word ^ LEN_MARK) as usize, value: 0 }))
 }
 
-/// Copies the part of block `index` that `buf`, which starts at `offset`, has room for.
-#[inline(always)]
-pub(super) fn copy_block<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-    (unit, mask): (usize, u32),
-    offset: usize,
-    buf: &mut [u8],
-) -> Result<(), W::Error> {
-    let start = offset.max(index * BLOCK);
-    let piece = word::range_mut(buf, start - offset, BLOCK - start % BLOCK);
-    window::read_bytes(window, slot.body + start, piece)?;
-    sentinel::unescape(piece, start % BLOCK, unit, mask);
-    Ok(())
-}
-
 pub(super) fn read<W: Window>(
     window: &W,
     slot: &Slot,
@@ -99,17 +82,33 @@ pub(super) fn read<W: Window>(
     offset: usize,
     buf: &mut [u8],
 ) -> Result<usize, W::Error> {
-    for index in offset / BLOCK..(offset + buf.len()).div_ceil(BLOCK) {
-        let start = index * BLOCK;
-        let mask = window.load(slot.head + MASKS + index * 4)?;
-        if !sentinel::has_arrived(mask)
-            || !sentinel::arrived(window, slot.body + start, BLOCK.min(len - start), unit(slot))?
-        {
-            return Ok(start.saturating_sub(offset));
+    let (unit, mut done) = (unit(slot), 0);
+    while done < buf.len() {
+        // A run of blocks is proven first, and then copied in one go.
+        let (start, mut masks) = (offset + done, heapless::Vec::<u32, 16>::new());
+        for index in (start / BLOCK..(offset + buf.len()).div_ceil(BLOCK)).take(masks.capacity()) {
+            let (at, size) = (slot.body + index * BLOCK, BLOCK.min(len - index * BLOCK));
+            let mask = window.load(slot.head + MASKS + index * 4)?;
+            if !sentinel::has_arrived(mask) || !sentinel::arrived(window, at, size, unit)? {
+                break;
+            }
+            // There is room: no more are taken.
+            let _ = masks.push(mask);
         }
-        copy_block(window, slot, index, (unit(slot), mask), offset, buf)?;
+        if masks.is_empty() {
+            break;
+        }
+        let mut skip = start % BLOCK;
+        let mut run = word::range_mut(buf, done, masks.len() * BLOCK - skip);
+        window::read_bytes(window, slot.body + start, run)?;
+        done += run.len();
+        for &mask in &masks {
+            let (block, rest) = run.split_at_mut((BLOCK - skip).min(run.len()));
+            sentinel::unescape(block, skip, unit, mask);
+            (run, skip) = (rest, 0);
+        }
     }
-    Ok(buf.len())
+    Ok(done)
 }
 
 /// Presets what a message of `len` bytes overwrites.

@@ -5,7 +5,7 @@
 
 use super::{Choice, Proof, Protocol, auto, checksum, flagged, markers, sentinel, signal};
 use crate::block::{self, Shape};
-use crate::window::{Guarantees, Order, Window};
+use crate::window::{Guarantees, Order, Ram, Window};
 use crate::{checksum::Batch, word};
 
 /// Where a message lies, and what its proofs must say.
@@ -89,14 +89,21 @@ macro_rules! specialised {
 }
 
 impl Slot {
+    /// A slot of a direction that is ordered, with that as a constant.
+    #[inline(always)]
+    pub(crate) const fn ordered(head: usize, body: usize, capacity: usize, epoch: u32) -> Self {
+        let guarantees = const { Guarantees::new(4, Order::Ordered) };
+        Self { head, body, capacity, epoch, guarantees }
+    }
+
     /// What a message must be written in multiples of, except at its end. At most 512.
     #[inline(always)]
-    pub(crate) fn granule<P: Choice, W: Window>(&self, choice: P, len: usize) -> usize {
+    pub(crate) fn granule<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) -> usize {
         match choice.protocol() {
             Protocol::Flagged(shape) => shape.payload(),
             Protocol::Checksum | Protocol::Signal => 4,
             Protocol::ChecksumMarkers | Protocol::Sentinel => block::MAX_SIZE,
-            Protocol::Auto => auto::granule::<W>(self, len),
+            Protocol::Auto => auto::granule(window, self, len),
         }
     }
 
@@ -141,15 +148,28 @@ impl Slot {
         }
     }
 
+    /// The slot as [`Protocol::LINE`] sees it, if that is how short messages go and writes are
+    /// ordered. Its capacity is cut down to what is short.
+    #[inline(always)]
+    pub(crate) fn as_lines<P: Choice>(&self, choice: P) -> Option<Self> {
+        let slot = match choice.protocol() {
+            _ if !self.is_ordered() => return None,
+            Protocol::Auto => auto::flagged_slot(Shape::LINE, self),
+            Protocol::LINE => *self,
+            _ => return None,
+        };
+        Some(Self { capacity: self.capacity.min(auto::SHORT), ..slot })
+    }
+
     /// Takes the cache lines, other than the head, that a message of `len` bytes is written to.
     #[inline(always)]
-    pub(crate) fn prepare<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) {
+    pub(crate) fn prepare<P: Choice>(&self, choice: P, ram: Ram<'_>, len: usize) {
         let extent = match choice.protocol() {
             Protocol::Flagged(shape) => flagged::extent(shape, self, len),
-            Protocol::Auto => auto::extent::<W>(self, len),
+            Protocol::Auto => auto::extent(&ram, self, len),
             _ => self.body..self.body + len,
         };
-        extent.step_by(64).for_each(|offset| window.prefetch_to_write(offset));
+        extent.step_by(64).for_each(|offset| ram.prefetch_to_write(offset));
     }
 
     /// Copies out the bytes from `offset` on, and returns how many of them are proven.

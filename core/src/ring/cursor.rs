@@ -104,8 +104,15 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         self.slot_at(self.index.into())
     }
 
+    /// The number of the slot after that.
     #[inline(always)]
-    fn slot_at(&self, index: usize) -> Slot {
+    pub(crate) fn index_after(&self) -> u16 {
+        if self.index + 1 == self.slots() { 0 } else { self.index + 1 }
+    }
+
+    /// Slot number `index`, in the next message's epoch.
+    #[inline(always)]
+    pub(crate) fn slot_at(&self, index: usize) -> Slot {
         let strides = self.geometry().strides;
         let (head, body) = (strides.head as usize, strides.body as usize);
         let heads = BASE + usize::from(self.slots()) * body;
@@ -123,7 +130,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     #[inline(always)]
     pub(crate) fn advance(&mut self) {
         self.epochs.advance();
-        self.index = if self.index + 1 == self.slots() { 0 } else { self.index + 1 };
+        self.index = self.index_after();
     }
 
     /// Moves on by `messages`.
@@ -141,15 +148,18 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         window.complete()
     }
 
-    /// Makes the slot of a wholly proven `message` fit for reuse, and moves on.
+    /// Makes the slot of a wholly proven `message` fit for reuse, and moves on. One that came in
+    /// flagged blocks leaves nothing to undo, and need not be given.
     #[inline(always)]
     pub(crate) fn recycle<W: Window>(
         &mut self,
         window: &W,
-        message: Message,
+        message: Option<Message>,
     ) -> Result<(), W::Error> {
-        let slot = self.slot();
-        let mut stored = slot.restore(self.choice, window, message)?;
+        let mut stored = match message {
+            Some(message) => self.slot().restore(self.choice, window, message)?,
+            None => false,
+        };
         if self.epochs.wraps_within(self.slots().into()) {
             self.slot().scrub(self.choice, window)?;
             stored = true;

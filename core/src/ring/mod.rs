@@ -120,7 +120,7 @@ impl<W: Window, P: Choice> Reader<W, P> {
         if slot.poll(choice, window)?.is_none() {
             return Ok(None);
         }
-        self.cursor.recycle(window, message)?;
+        self.cursor.recycle(window, Some(message))?;
         self.consumed += 1;
         Ok(Some(message.len))
     }

@@ -103,7 +103,6 @@ impl<W: Window, B: Bell> Window for Doorbell<W, B> {
     type Error = W::Error;
 
     const MAX_ATOMIC: usize = W::MAX_ATOMIC;
-    const PREFETCHES: bool = W::PREFETCHES;
 
     forward! {
         fn size(&self) -> usize;
@@ -117,8 +116,7 @@ impl<W: Window, B: Bell> Window for Doorbell<W, B> {
         fn release(&self) -> Result<(), W::Error>;
         fn acquire(&self) -> Result<(), W::Error>;
         fn complete(&self) -> Result<(), W::Error>;
-        fn prefetch(&self, offset: usize) -> ();
-        fn prefetch_to_write(&self, offset: usize) -> ();
+        fn as_ram(&self) -> Option<super::Ram<'_>>;
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {

@@ -14,6 +14,7 @@ mod guarantees;
 mod mmio;
 mod ram;
 mod span;
+mod tuned;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
@@ -66,9 +67,6 @@ pub trait Window: Clone {
 
     /// The most that [`Window::write`] could ever make atomic. Larger claims are cut down to this.
     const MAX_ATOMIC: usize = crate::block::MAX_SIZE;
-
-    /// Whether the prefetch hints do anything. If not, no work is spent on giving them.
-    const PREFETCHES: bool = false;
 
     /// The window's size in bytes.
     fn size(&self) -> usize;
@@ -129,17 +127,20 @@ pub trait Window: Clone {
         Ok(())
     }
 
-    /// A hint that the cache line at `offset`, which may be any number, will soon be read.
+    /// The same bytes as plain [`Ram`], if they are that to this end and its peer alike.
+    ///
+    /// A link on a host then sends short messages straight to them, and prefetches. It still calls
+    /// [`Window::notify`].
     #[inline(always)]
-    fn prefetch(&self, offset: usize) {
-        let _ = offset;
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        None
     }
+}
 
-    /// Like [`Window::prefetch`], for a line that will soon be written.
-    #[inline(always)]
-    fn prefetch_to_write(&self, offset: usize) {
-        let _ = offset;
-    }
+/// [`Window::as_ram`], where there are caches to tune for and room for the code: not in firmware.
+#[inline(always)]
+pub(crate) fn cached_ram<W: Window>(window: &W) -> Option<Ram<'_>> {
+    if cfg!(target_os = "none") { None } else { window.as_ram() }
 }
 
 /// The most that one write to `window` can make atomic. A window whose kind is chosen at run time

@@ -75,14 +75,15 @@ impl<'a> Ram<'a> {
     }
 
     /// The window's address, to set up a DMA engine with.
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.span.base()
     }
 
     #[inline(always)]
-    fn word(&self, offset: usize) -> Option<&'a AtomicU32> {
+    fn with_word<T>(&self, offset: usize, access: impl FnOnce(&'a AtomicU32) -> T) -> Option<T> {
         // SAFETY: the word is aligned and inside memory that is only ever accessed atomically.
-        self.span.word(offset).map(|word| unsafe { AtomicU32::from_ptr(word) })
+        self.span.word(offset).map(|word| access(unsafe { AtomicU32::from_ptr(word) }))
     }
 }
 
@@ -91,7 +92,6 @@ impl Window for Ram<'_> {
 
     // Ascending x86 stores are seen in order, so a block's flag never shows before the rest of it.
     const MAX_ATOMIC: usize = if VECTOR { crate::block::MAX_SIZE } else { 4 };
-    const PREFETCHES: bool = VECTOR;
 
     #[inline(always)]
     fn size(&self) -> usize {
@@ -114,14 +114,13 @@ impl Window for Ram<'_> {
 
     #[inline]
     fn load(&self, offset: usize) -> Result<u32, Infallible> {
-        Ok(self.word(offset).map_or(word::ONES, |word| u32::from_le(word.load(Ordering::Relaxed))))
+        let word = self.with_word(offset, |word| word.load(Ordering::Relaxed));
+        Ok(word.map_or(word::ONES, u32::from_le))
     }
 
     #[inline]
     fn store(&self, offset: usize, value: u32) -> Result<(), Infallible> {
-        if let Some(word) = self.word(offset) {
-            word.store(value.to_le(), Ordering::Relaxed);
-        }
+        self.with_word(offset, |word| word.store(value.to_le(), Ordering::Relaxed));
         Ok(())
     }
 
@@ -162,16 +161,9 @@ impl Window for Ram<'_> {
         Ok(())
     }
 
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     #[inline(always)]
-    fn prefetch(&self, offset: usize) {
-        super::x86::prefetch(self.span.base().wrapping_add(offset));
-    }
-
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    #[inline(always)]
-    fn prefetch_to_write(&self, offset: usize) {
-        super::x86::prefetch_to_write(self.span.base().wrapping_add(offset));
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        Some(*self)
     }
 
     #[inline(always)]

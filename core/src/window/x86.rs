@@ -101,6 +101,83 @@ unsafe fn copy_sse2(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// Copies `N` bytes, at least 32. The caller clears the vectors' upper halves.
+///
+/// # Safety
+///
+/// As for [`copy`], and the processor has AVX2.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
+    for at in (0..N.div_ceil(32)).map(|index| (index * 32).min(N - 32)) {
+        // SAFETY: the move ends at or before `N`.
+        unsafe { moves!("vmovups" ymm_reg "y", to.add(at), from.add(at), 0) };
+    }
+}
+
+/// Writes `payloads` as blocks of `SIZE` bytes, each with a flag of zeros, `len` and then `epoch`.
+///
+/// # Safety
+///
+/// So many blocks at `to` are valid, aligned to 4 and apart from `payloads`, and the processor has
+/// AVX2.
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn put_blocks<const SIZE: usize, const PAYLOAD: usize>(
+    to: *mut u8,
+    payloads: &[[u8; PAYLOAD]],
+    (len, epoch): (u32, u32),
+) {
+    for (index, payload) in payloads.iter().enumerate() {
+        // SAFETY: every store is inside block `index`.
+        unsafe {
+            let (block, end) = (to.add(index * SIZE), to.add((index + 1) * SIZE));
+            copy_fixed::<PAYLOAD>(block, payload.as_ptr());
+            for at in (PAYLOAD..SIZE - 8).step_by(8) {
+                asm!("mov qword ptr [{}], 0", in(reg) block.add(at), options(nostack));
+            }
+            asm!(
+                "mov [{end} - 8], {len:e}",
+                "mov [{end} - 4], {epoch:e}",
+                end = in(reg) end,
+                len = in(reg) len,
+                epoch = in(reg) epoch,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    x86_64::_mm256_zeroupper();
+}
+
+/// Fills `payloads` from blocks of `SIZE` bytes for as long as they end in `epoch`, and returns how
+/// many do. x86 keeps loads in order, and the compiler keeps assembly so.
+///
+/// # Safety
+///
+/// As for [`put_blocks`].
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn take_blocks<const SIZE: usize, const PAYLOAD: usize>(
+    from: *const u8,
+    payloads: &mut [[u8; PAYLOAD]],
+    epoch: u32,
+) -> usize {
+    let mut taken = 0;
+    for payload in payloads {
+        // SAFETY: every load is inside block `taken`.
+        unsafe {
+            let (block, flag): (_, u32);
+            block = from.add(taken * SIZE);
+            asm!("mov {:e}, [{}]", out(reg) flag, in(reg) block.add(SIZE - 4), options(nostack));
+            if flag != epoch {
+                break;
+            }
+            copy_fixed::<PAYLOAD>(payload.as_mut_ptr(), block);
+        }
+        taken += 1;
+    }
+    x86_64::_mm256_zeroupper();
+    taken
+}
+
 /// Writes `word` over `len` bytes.
 ///
 /// # Safety
@@ -121,13 +198,6 @@ pub(super) unsafe fn fill(to: *mut u8, len: usize, word: u32) {
             at += 4;
         }
     }
-}
-
-/// Starts to fetch the cache line at `address`.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch accesses nothing and never faults.
-    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(address.cast()) };
 }
 
 /// Starts to take ownership of the cache line at `address`.

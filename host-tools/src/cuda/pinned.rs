@@ -123,11 +123,6 @@ impl Window for Pinned {
         Some(Self { ram: self.ram.part(offset, size)?, pages: self.pages.clone() })
     }
 
-    #[inline(always)]
-    fn prefetch(&self, offset: usize) {
-        self.ram.prefetch(offset);
-    }
-
     forward_window! { through_ram:
         load(offset: usize) -> u32;
         store(offset: usize, word: u32) -> ();

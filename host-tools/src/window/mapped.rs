@@ -26,6 +26,8 @@ use std::{convert::Infallible, fs::File, path::Path, sync::Arc};
 pub struct Mapped {
     ram: Ram<'static>,
     map: Arc<Map>,
+    #[cfg(target_arch = "x86_64")]
+    bypass: super::bypass::Bypass,
 }
 
 #[derive(Debug)]
@@ -70,10 +72,15 @@ impl Mapped {
         };
         let memory = memory.map_err(cannot_map())?;
         // SAFETY: the mapping is writable, is reached through windows only, and lives in `map` for
-        // as long as any copy of `ram`, none of which leaves this module.
+        // as long as any copy of `ram`. Those that leave this module borrow the window.
         let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
         let backing = Backing::new(path, &metadata, selection.offset);
-        Ok(Self { ram, map: Arc::new(Map { memory, backing, read_only: selection.read_only }) })
+        Ok(Self {
+            ram,
+            map: Arc::new(Map { memory, backing, read_only: selection.read_only }),
+            #[cfg(target_arch = "x86_64")]
+            bypass: Default::default(),
+        })
     }
 
     /// Whether writes stay in a private copy.
@@ -95,7 +102,6 @@ impl Window for Mapped {
     type Error = Infallible;
 
     const MAX_ATOMIC: usize = Ram::MAX_ATOMIC;
-    const PREFETCHES: bool = Ram::PREFETCHES;
 
     #[inline(always)]
     fn size(&self) -> usize {
@@ -107,20 +113,32 @@ impl Window for Mapped {
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
-        Some(Self { ram: self.ram.part(offset, size)?, map: self.map.clone() })
+        Some(Self { ram: self.ram.part(offset, size)?, ..self.clone() })
     }
 
     #[inline(always)]
-    fn prefetch(&self, offset: usize) {
-        self.ram.prefetch(offset);
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        Some(self.ram)
     }
 
     #[inline(always)]
-    fn prefetch_to_write(&self, offset: usize) {
-        self.ram.prefetch_to_write(offset);
+    fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
+        #[cfg(target_arch = "x86_64")]
+        return self.bypass.write(self.ram, offset, data);
+        #[cfg(not(target_arch = "x86_64"))]
+        self.ram.write(offset, data)
     }
 
-    forward_window!(through_ram);
+    forward_window! { through_ram:
+        load(offset: usize) -> u32;
+        store(offset: usize, word: u32) -> ();
+        read(offset: usize, buf: &mut [u8]) -> ();
+        fill(offset: usize, len: usize, word: u32) -> ();
+        fence() -> ();
+        release() -> ();
+        acquire() -> ();
+        complete() -> ();
+    }
 }
 
 impl HostWindow for Mapped {

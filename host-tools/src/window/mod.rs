@@ -1,5 +1,7 @@
 //! The windows of a host, beside those of the core.
 
+#[cfg(target_arch = "x86_64")]
+mod bypass;
 mod create;
 mod device;
 mod list;

@@ -4,7 +4,7 @@ use crate::rank::{self, Collectives};
 use anyhow::Result;
 use dataflag::bench::{Contender, Duplex, Floor, WithChoice, with_choice};
 use dataflag::group::{Buffers, Group, Reduction};
-use dataflag::{Backoff, Options, Side, protocol::Choice, window::Mapped};
+use dataflag::{Backoff, Options, Protocol, Side, protocol::Choice, window::Mapped};
 use std::path::{Path, PathBuf};
 
 impl Collectives for Group {
@@ -43,7 +43,7 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
             let floor = Floor::new(Mapped::open(&path)?, side, Backoff::new(None));
             Box::new(if name == "floor" { floor } else { floor.sharing_one_line() })
         }
-        "dataflag" => with_choice(Options::new().layout().protocol, Open(path, side))?,
+        "dataflag" => Open(path, side).run::<Protocol>()?,
         protocol => with_choice(protocol.parse()?, Open(path, side))?,
     };
     let mut group =

@@ -104,7 +104,9 @@ pub fn play(folder: &Path) -> Result<()> {
     unsafe { (MPI_Init(null_mut(), null_mut()), MPI_Comm_rank(WORLD, &raw mut rank)) };
     let (mut mpi, rank) = (Mpi { peer: 1 - rank }, rank as usize);
     rank::serve(folder, rank, |op, size, count| match op {
-        "all_reduce" | "alltoall" | "alltoall-fresh" => Ok([rank::collective(&mut mpi, op, rank, size, count)?; 3]),
+        "all_reduce" | "alltoall" | "alltoall-fresh" => {
+            Ok([rank::collective(&mut mpi, op, rank, size, count)?; 3])
+        }
         _ => rank::messages(&mut mpi, op, rank, size, count),
     })?;
     // SAFETY: this is the last MPI call.
