@@ -161,7 +161,7 @@ fn main() -> ExitCode {
     run().map_or_else(
         |error| {
             eprintln!("gpu_scoring: {error}");
-            ExitCode::from(error.kind() as u8)
+            ExitCode::from(error.kind().exit_code())
         },
         |()| ExitCode::SUCCESS,
     )

@@ -42,7 +42,8 @@ fn layer(path: &Path, rank: usize) -> dataflag::Result<usize> {
         routing,
         &weights,
         HIDDEN,
-        (&origins[..count], &rows[..count * HIDDEN]),
+        &origins[..count],
+        &rows[..count * HIDDEN],
         &mut out,
     )?;
 

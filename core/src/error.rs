@@ -150,6 +150,20 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// The fault's name in reports, such as `peer-gone`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::PeerGone => "peer-gone",
+            Self::Restarted => "restarted",
+            Self::PeerAborted(_) => "peer-aborted",
+            Self::Aborted(_) => "aborted",
+            Self::LinkDown => "link-down",
+            Self::Wiped => "wiped",
+            Self::Corrupt => "corrupt",
+            Self::Abandoned => "abandoned",
+        }
+    }
+
     /// The fault as a word of the control block.
     pub(crate) const fn to_word(self) -> u32 {
         let kind = match self {
@@ -222,6 +236,7 @@ pub enum Awaited {
     /// The rest of the handshake, after the peer had answered.
     Handshake,
     /// Credit for a message.
+    #[non_exhaustive]
     Credit {
         /// The oldest message that is not consumed, counted from 0.
         message: u64,
@@ -229,6 +244,7 @@ pub enum Awaited {
         slot: u16,
     },
     /// A message, or the rest of one.
+    #[non_exhaustive]
     Message {
         /// Its number, counted from 0.
         message: u64,
@@ -282,7 +298,7 @@ pub enum HeaderError {
     /// It needs these features, which this library lacks.
     Features(u32),
     /// It is this kind of window, and not the kind that was asked for.
-    Kind(u8),
+    Kind(WindowKind),
     /// It heads the inbox of this side, where the other's should be.
     Side(Side),
 }
@@ -299,10 +315,32 @@ impl fmt::Display for HeaderError {
             Self::Damaged => f.write_str("the window's header is damaged"),
             Self::Version(version) => write!(f, "the window has the unknown format {version}"),
             Self::Features(bits) => write!(f, "the window needs the unknown features {bits:#x}"),
-            Self::Kind(kind) => write!(f, "the window is of another kind (kind {kind})"),
+            Self::Kind(kind) => write!(f, "the window is of another kind: it holds {kind}"),
             Self::Side(side) => write!(f, "this is the inbox of side {side}, not of the other"),
         }
     }
 }
 
 impl core::error::Error for HeaderError {}
+
+/// What a window holds, as its header says. It displays as, for example, `a link`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct WindowKind(pub(crate) u8);
+
+impl WindowKind {
+    /// A [link](crate::link).
+    pub const LINK: Self = Self(1);
+    /// A [group](crate::group).
+    pub const GROUP: Self = Self(2);
+}
+
+impl fmt::Display for WindowKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::LINK => f.write_str("a link"),
+            Self::GROUP => f.write_str("a group"),
+            Self(other) => write!(f, "something of the unknown kind {other}"),
+        }
+    }
+}

@@ -76,8 +76,10 @@ impl Format {
 pub enum Error<E = Infallible> {
     /// An access to the window failed.
     Window(E),
-    /// A number of the format, or the size of the window or the buffer, is outside its limits.
+    /// A number of the format, or the size of the window, is outside its limits.
     Invalid(Invalid),
+    /// The buffer is shorter than a block, which has this many bytes.
+    ShortBuffer(usize),
     /// The block is not atomic, and its flag is not the last of ordered writes.
     Unsound,
     /// The flag is the same in two laps in a row, so it cannot tell them apart.
@@ -95,6 +97,7 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
         match self {
             Self::Window(error) => error.fmt(f),
             Self::Invalid(invalid) => invalid.fmt(f),
+            Self::ShortBuffer(size) => write!(f, "the buffer is shorter than a block of {size} B"),
             Self::Unsound => f.write_str(
                 "the flag proves nothing: the block must be atomic, or else writes must be \
                  ordered and the flag must end the block",
@@ -170,8 +173,7 @@ impl<W: Window> Reader<W> {
     /// Copies the next block, flag included, to the start of `buf` if it has arrived.
     pub fn try_read(&mut self, buf: &mut [u8]) -> Result<bool, Error<W::Error>> {
         let size = self.format.size;
-        let short = Invalid::new(Setting::BlockSize, size, 8, buf.len());
-        let buf = buf.get_mut(..size).ok_or(Error::Invalid(short))?;
+        let buf = buf.get_mut(..size).ok_or(Error::ShortBuffer(size))?;
         if !self.is_fresh()? {
             return Ok(false);
         }
@@ -186,11 +188,6 @@ impl<W: Window> Reader<W> {
             self.expected.wrapping_add(self.step_after(self.index)) & self.format.mask();
         self.index = if self.index + 1 == self.blocks { 0 } else { self.index + 1 };
         Ok(true)
-    }
-
-    /// The block that is read next, and the flag that it must show.
-    pub fn awaited(&self) -> (usize, u64) {
-        (self.index, self.expected)
     }
 
     fn is_fresh(&self) -> Result<bool, W::Error> {

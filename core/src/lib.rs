@@ -44,8 +44,9 @@
 //!
 //! # Features
 //!
-//! - `embedded-io`: byte streams that implement its traits.
+//! - `embedded-io`: byte streams that implement its traits, of version 0.7.
 //! - `embedded-io-async`: the same streams, async.
+//! - `half`: collectives on the `f16` and `bf16` of the `half` crate, version 2.
 //! - `defmt`: `Format` on public types, and trace points.
 
 #![no_std]
@@ -78,5 +79,5 @@ pub mod wait;
 pub mod window;
 mod word;
 
-pub use error::{Awaited, Error, Fault, HeaderError, Stall};
+pub use error::{Awaited, Error, Fault, HeaderError, Stall, WindowKind};
 pub use setting::{Invalid, Setting};

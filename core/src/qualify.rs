@@ -39,9 +39,21 @@ pub enum Promise {
     Fenced,
 }
 
+impl Promise {
+    /// The promise's name in reports.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Atomic => "atomic",
+            Self::Ordered => "ordered",
+            Self::Fenced => "fenced",
+        }
+    }
+}
+
 /// A promise, at one width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(hidden)]
 pub struct Test(u32);
 
 impl Test {
@@ -70,6 +82,7 @@ impl Test {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Tally {
     /// How many different writes it caught.
     pub samples: u32,
@@ -181,16 +194,16 @@ fn clear<W: Window>(inbox: &W) -> Result<(), W::Error> {
 /// The end that cooperates. Firmware steps it whenever its link is idle or not yet attached.
 ///
 /// ```
-/// use dataflag_core::link::{self, Layout};
-/// use dataflag_core::window::{Memory, Window};
+/// use dataflag_core::link::{self, Layout, Side};
+/// use dataflag_core::window::Memory;
 /// use dataflag_core::{protocol::Protocol, qualify::Peer};
 ///
 /// const LAYOUT: Layout = Layout::new(Protocol::LINE, 4, 256);
 /// static MEMORY: Memory<{ LAYOUT.window_size() }> = Memory::new();
 /// link::format(&MEMORY.window(), &LAYOUT)?;
 ///
-/// let inbox = |side| MEMORY.window().part(side * LAYOUT.inbox_size(), LAYOUT.inbox_size());
-/// let mut peer = Peer::new(inbox(1).unwrap(), inbox(0).unwrap());
+/// let inbox = |side| link::inbox(&MEMORY.window(), side);
+/// let mut peer = Peer::new(inbox(Side::B)?, inbox(Side::A)?);
 /// if peer.step()? {
 ///     while peer.step()? {}
 ///     // The former session is over: attach again.
@@ -267,6 +280,7 @@ impl<W: Window> Peer<W> {
 /// # Ok::<(), core::convert::Infallible>(())
 /// ```
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Tester<W> {
     inbox: W,
     outbox: W,

@@ -14,7 +14,7 @@ pub enum Setting {
     /// The bytes of a ring.
     RingSize,
     /// The cache line size that a layout keeps writers apart by.
-    Line,
+    CacheLine,
     /// The width of an epoch in bits.
     EpochBits,
     /// The first epoch.
@@ -36,7 +36,7 @@ impl Setting {
             Self::Slots => ("slots", ""),
             Self::SlotSize => ("slot size", ""),
             Self::RingSize => ("the size of one direction's slots", ""),
-            Self::Line => ("cache line", "a power of two "),
+            Self::CacheLine => ("cache line", "a power of two "),
             Self::EpochBits => ("epoch bits", ""),
             Self::StartEpoch => ("start epoch", ""),
             Self::Atomic => ("atomic size", "a power of two "),

@@ -30,6 +30,12 @@ pub enum Stop {
 ///         if (self.now)() - self.start < self.ticks { Ok(()) } else { Err(Stop::Timeout) }
 ///     }
 /// }
+///
+/// # use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+/// # static CYCLES: AtomicU64 = AtomicU64::new(0);
+/// # let cycle_counter = || CYCLES.fetch_add(1, Relaxed);
+/// let mut wait = Deadline { now: cycle_counter, ticks: 1000, start: 0 };
+/// assert_eq!((0..).find_map(|round| wait.pause(round).err()), Some(Stop::Timeout));
 /// ```
 pub trait Wait {
     /// Passes some time after a poll that found nothing, or ends the wait.
@@ -39,6 +45,7 @@ pub trait Wait {
     fn pause(&mut self, round: u32) -> Result<(), Stop>;
 
     /// How many more times each round polls the data alone, before it looks at the peer's state.
+    /// The first round of a wait may poll up to three times as often.
     fn spins(&self) -> u32 {
         0
     }

@@ -90,6 +90,8 @@ impl Wait for Backoff {
     }
 }
 
+impl dataflag_core::group::Watch for Backoff {}
+
 impl fmt::Debug for Backoff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Backoff").field("timeout", &self.timeout).finish_non_exhaustive()

@@ -1,5 +1,6 @@
 //! The host's errors.
 
+use dataflag_core::group::{self, Cause};
 use dataflag_core::{Error as CoreError, Fault, HeaderError};
 use std::{fmt::Display, io, sync::Arc};
 
@@ -13,8 +14,21 @@ pub enum Error {
     /// The link said so.
     #[error(transparent)]
     Link(CoreError<AccessError>),
+    /// The group said so. Errors of its windows and headers are [`Error::Link`].
+    #[error(transparent)]
+    Group(Box<group::Error<AccessError>>),
+    /// A window was not formatted, because that takes [`Options::overwrite`](crate::Options::overwrite).
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Occupied {
+        /// Whether it holds a link that is in use, and not something other than a link.
+        in_use: bool,
+        /// What is there.
+        reason: String,
+    },
     /// The operating system said so.
     #[error("{context}: {error}")]
+    #[non_exhaustive]
     Io {
         /// What was being done, and to what.
         context: String,
@@ -23,6 +37,7 @@ pub enum Error {
     },
     /// Anything else, in words.
     #[error("{message}")]
+    #[non_exhaustive]
     Other {
         /// The class that it belongs to.
         kind: ErrorKind,
@@ -31,18 +46,32 @@ pub enum Error {
     },
 }
 
-/// The class of an [`Error`]. Its value is the exit code of the `dataflag` command.
+/// The class of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// I/O failed, or the window is not valid.
-    Io = 1,
+    Io,
     /// The request is wrong, or the set-up is unsound or mismatched.
-    Usage = 2,
+    Usage,
     /// A timeout, a peer that is gone, or a link that is down.
-    Peer = 3,
+    Peer,
     /// Data arrived wrong.
-    WrongData = 4,
+    WrongData,
+    /// The caller cancelled a wait.
+    Cancelled,
+}
+
+impl ErrorKind {
+    /// The code with which the `dataflag` command exits.
+    pub const fn exit_code(self) -> u8 {
+        match self {
+            Self::Io => 1,
+            Self::Usage => 2,
+            Self::Peer | Self::Cancelled => 3,
+            Self::WrongData => 4,
+        }
+    }
 }
 
 impl Error {
@@ -59,15 +88,25 @@ impl Error {
     /// The class that the error belongs to.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Io { .. } => ErrorKind::Io,
+            Self::Io { .. } | Self::Occupied { in_use: false, .. } => ErrorKind::Io,
+            Self::Occupied { .. } => ErrorKind::Usage,
+            Self::Group(error) => match **error {
+                group::Error::Argument(_) => ErrorKind::Usage,
+                group::Error::Failed(failure) => match failure.cause {
+                    Cause::Disagrees(_) | Cause::Overflow => ErrorKind::Usage,
+                    Cause::Broken(Fault::Corrupt) => ErrorKind::WrongData,
+                    _ => ErrorKind::Peer,
+                },
+                _ => ErrorKind::Peer,
+            },
             Self::Other { kind, .. } => *kind,
             Self::Link(error) => match error {
                 CoreError::Broken { fault: Fault::Corrupt, .. } => ErrorKind::WrongData,
                 CoreError::Header(HeaderError::Ones)
                 | CoreError::Broken { .. }
                 | CoreError::Timeout(_)
-                | CoreError::Cancelled
                 | CoreError::Closed => ErrorKind::Peer,
+                CoreError::Cancelled => ErrorKind::Cancelled,
                 CoreError::Window(_) | CoreError::Header(_) => ErrorKind::Io,
                 _ => ErrorKind::Usage,
             },
@@ -79,15 +118,29 @@ impl Error {
         matches!(self, Self::Link(CoreError::Closed))
     }
 
-    /// Whether a deadline passed. The call can be made again.
+    /// Whether a deadline passed. The call can be made again, unless it ended a group.
     pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Link(CoreError::Timeout(_)))
+        match self {
+            Self::Group(error) => match **error {
+                group::Error::Failed(failure) => {
+                    matches!(failure.cause, Cause::Absent | Cause::Stalled(_))
+                }
+                ref other => matches!(other, group::Error::NotJoined { .. }),
+            },
+            _ => matches!(self, Self::Link(CoreError::Timeout(_))),
+        }
     }
 
-    /// What ended the session, if it is over.
+    /// What ended the session, or a group's link to one of its ranks.
     pub fn fault(&self) -> Option<Fault> {
         match self {
             Self::Link(CoreError::Broken { fault, .. }) => Some(*fault),
+            Self::Group(error) => match **error {
+                group::Error::Failed(group::Failure { cause: Cause::Broken(fault), .. }) => {
+                    Some(fault)
+                }
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -97,6 +150,28 @@ impl<E: Display> From<CoreError<E>> for Error {
     #[cold]
     fn from(error: CoreError<E>) -> Self {
         Self::Link(error.map_window(AccessError::new))
+    }
+}
+
+impl<E: Display> From<group::Error<E>> for Error {
+    #[cold]
+    fn from(error: group::Error<E>) -> Self {
+        match error {
+            group::Error::Link(error) => error.into(),
+            other => Self::Group(Box::new(other.map_window(AccessError::new))),
+        }
+    }
+}
+
+impl From<group::Argument> for Error {
+    fn from(argument: group::Argument) -> Self {
+        Self::Group(Box::new(argument.into()))
+    }
+}
+
+impl From<dataflag_core::protocol::Unsound> for Error {
+    fn from(unsound: dataflag_core::protocol::Unsound) -> Self {
+        Self::Link(CoreError::Unsound(unsound))
     }
 }
 

@@ -5,5 +5,6 @@ mod experts;
 mod fabric;
 mod failures;
 mod format;
+mod joining;
 mod processes;
 mod reference;

@@ -64,7 +64,7 @@ fn every_collective_matches_the_reference() {
             task.check();
         }
         let mut heard = Vec::new();
-        group.lla2a(|to| &b"abcdefgh"[to..], |_, bytes| heard.push(bytes.len())).unwrap();
+        group.lla2a_exchange(|to| &b"abcdefgh"[to..], |_, bytes| heard.push(bytes.len())).unwrap();
         assert_eq!(heard, vec![8 - rank; ranks]);
     };
     spawn("every_collective_matches_the_reference", &[1, 2, 3, 5, 8], work, |path| {
@@ -130,7 +130,7 @@ fn a_rank_that_dies_within_an_operation_is_named_and_all_can_join_again() {
                 std::process::exit(DONE);
             }
         };
-        group.lla2a(|_| &[], die).unwrap();
+        group.lla2a_exchange(|_| &[], die).unwrap();
         group.barrier().unwrap_err();
         let failure = group.failure().unwrap();
         assert_eq!((failure.rank, failure.cause), (1, Cause::Broken(Fault::PeerGone)));

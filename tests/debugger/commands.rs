@@ -2,7 +2,7 @@
 
 use crate::scenes::{Scene, stage};
 use crate::{command, outcome, run};
-use dataflag::window::{Device, Mapped, Width};
+use dataflag::window::{AnyWindow, Mapped, Width};
 use std::fs;
 
 #[test]
@@ -113,10 +113,10 @@ fn completions_know_the_commands_and_their_flags() {
 
 #[test]
 fn a_window_that_is_open_for_reading_refuses_a_poke() {
-    let mut selection = dataflag::window::Selection::default();
+    let mut selection = dataflag::window::OpenOptions::default();
     selection.read_only = true;
     let scene = Scene::small();
-    let window = Device::File(Mapped::open_part(&scene.path, &selection).unwrap());
+    let window = AnyWindow::File(Mapped::open_part(&scene.path, &selection).unwrap());
     assert!(window.poke(0, Width::Byte, 0).is_err() && window.poke(0, Width::Word, 0).is_err());
     assert_eq!(window.peek(1, Width::Byte).unwrap(), u64::from(b'F'));
 }

@@ -6,7 +6,7 @@ use crate::support::{PATIENT, connect, fault, noise, ports};
 use dataflag::core::link::{Halves, StreamReader, StreamWriter};
 use dataflag::core::{Error, Fault, block::Shape, sentinel::SENTINEL, wait::Polls};
 use dataflag::sim::{Fabric, Profile};
-use dataflag::window::{Device, Guarantees, Mapped, Memory, Mmio, Order, Window};
+use dataflag::window::{AnyWindow, Guarantees, Mapped, Memory, Mmio, Order, Window};
 use dataflag::{Layout, Protocol};
 use embedded_io::{Read, Write};
 use proptest::prelude::*;
@@ -62,7 +62,7 @@ fn each<B: Backend>(test: impl Fn(&dyn Fn() -> [Halves<B::Window>; 2], Protocol)
 fn carries_every_length<B: Backend>() {
     each::<B>(|link, _| {
         let ([(mut tx, _), (_, mut rx)], mut buf) = (link(), [0; CAPACITY]);
-        let edges = [480, 512, 1024, 2048, 2556, 4096, 4480, CAPACITY - 2];
+        let edges = [480, 512, 896, 1024, 2048, 2556, 4096, 4480, CAPACITY - 2];
         for len in (0..130).chain(edges.into_iter().flat_map(|edge| edge - 2..=edge + 2)) {
             let data = noise(len, len as u64);
             tx.send(&data, &mut { PATIENT }).unwrap();
@@ -269,7 +269,7 @@ suite! {
     ram: dataflag::window::Ram<'static> = |_| Some([leaked(); 2]);
     mmio: Mmio<'static> = |_| Some([mmio(); 2]);
     mapped_file: Mapped = |layout| Some(twice(file(layout)));
-    any_device: Device = |layout| Some(twice(Device::File(file(layout))));
+    any_device: AnyWindow = |layout| Some(twice(AnyWindow::File(file(layout))));
     fenced_fabric: dataflag::sim::Port = |layout| simulated(layout, 8, Order::Fenced);
     unordered_fabric: dataflag::sim::Port = |layout| simulated(layout, 512, Order::None);
     cached_fabric: dataflag::window::Cached<dataflag::sim::Port, dataflag::sim::Hooks> = |layout| Some(cached(layout));

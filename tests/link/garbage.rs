@@ -2,7 +2,7 @@
 
 use dataflag_core::link::{self, Attach, Config, Halves, Header, Layout, Side, Status};
 use dataflag_core::window::{Guarantees, Memory, Order, Ram, Window};
-use dataflag_core::{protocol::Protocol, wait::Polls};
+use dataflag_core::{Error, protocol::Protocol, wait::Polls};
 use std::convert::Infallible;
 
 const SIZE: usize = 64 << 10;
@@ -68,7 +68,7 @@ impl Input<'_> {
     }
 }
 
-fn observe(inbox: &Strict<'_>) {
+fn observe(inbox: &impl Window) {
     if let Ok(status) = Status::read(inbox) {
         for index in [0, 1, 2, 9, usize::MAX] {
             let proof = status.proof(inbox, status.receiver.count, index);
@@ -124,14 +124,34 @@ pub(crate) fn header(input: &[u8]) {
 }
 
 /// Lets side `b` face a peer that sends real messages, and also writes anything anywhere.
+///
+/// Bare RAM has shortcuts and loops of its own, which must do just what the general code does.
 pub(crate) fn endpoint(input: &[u8]) {
+    /// The word of an inbox that holds only a hint for a prefetch.
+    const HINT: usize = 184;
+    let memories = [(); 2].map(|()| Memory::<SIZE>::new());
+    // Off the alignment of vectors, too.
+    let [general, tuned] = memories.each_ref().map(|it| it.window().part(8, SIZE - 8).unwrap());
+    assert_eq!(face(Strict(general), input), face(tuned, input));
+    let size = Header::read(&general).unwrap().layout.inbox_size();
+    let [general, tuned] = [general, tuned].map(|window| {
+        let mut bytes = vec![0; 2 * size];
+        let Ok(()) = window.read(0, &mut bytes);
+        bytes[HINT..][..4].fill(0);
+        bytes[size + HINT..][..4].fill(0);
+        bytes
+    });
+    assert_eq!(general.iter().zip(tuned).position(|(&a, b)| a != b), None);
+}
+
+/// Runs the steps of `input` on `window`, and returns what the calls gave.
+fn face<W: Window<Error = Infallible>>(window: W, input: &[u8]) -> Vec<Result<Vec<u8>, Error>> {
     let mut input = Input(input.iter());
     let protocol = Protocol::ALL[input.take(1) % Protocol::ALL.len()];
     let guarantees = Guarantees::new(4 << (input.take(1) % 8), Order::ALL[input.take(1) % 3]);
     let layout =
         Layout::new(protocol, 1 + input.take(1) % 2, 1 + input.take(2) % 5000).with_epochs(3, 5);
-    let (memory, size) = (Memory::<SIZE>::new(), layout.inbox_size());
-    let window = Strict(memory.window());
+    let (size, mut results) = (layout.inbox_size(), Vec::new());
     link::format(&window, &layout).unwrap();
     let inbox = window.part(size, size).unwrap();
 
@@ -139,8 +159,8 @@ pub(crate) fn endpoint(input: &[u8]) {
         Attach::new(window.clone(), side, Config::new().guarantees(guarantees).force_unsound())
     };
     let mut attaching = [Side::A, Side::B].map(attach);
-    let mut ends: [Option<Halves<Strict<'_>>>; 2] = [None, None];
-    let (data, mut buf) = ([0x5A; 5000], [0; 5000]);
+    let mut ends: [Option<Halves<W>>; 2] = [None, None];
+    let (data, mut buf) = ((0..5000).map(|at| (at % 251) as u8).collect::<Vec<_>>(), [0; 5000]);
     while input.0.len() != 0 {
         for turn in 0..8 {
             let _ = attaching[turn % 2].try_connect_into(&mut ends[turn % 2]);
@@ -161,10 +181,14 @@ pub(crate) fn endpoint(input: &[u8]) {
                 let side = [Side::A, Side::B][len % 2];
                 (attaching[side as usize], ends[side as usize]) = (attach(side), None);
             }
-            (5 | 6, [Some((tx, rx)), _]) => _ = (tx.try_send(&data[..len]), rx.try_recv(&mut buf)),
+            (5 | 6, [Some((tx, rx)), _]) => {
+                results.push(tx.try_send(&data[..len]).map(|sent| vec![sent.into()]));
+                results.push(rx.try_recv(&mut buf).map(|len| buf[..len.unwrap_or(0)].into()));
+            }
             (7, [_, Some((_, rx))]) => {
                 let received = rx.recv(&mut buf, &mut Polls(2));
                 assert!(received.is_err() || received.unwrap() <= layout.slot_size);
+                results.push(received.map(|len| buf[..len].into()));
             }
             (8, [_, Some((_, rx))]) => {
                 if let Ok(Some(mut message)) = rx.try_incoming() {
@@ -173,12 +197,16 @@ pub(crate) fn endpoint(input: &[u8]) {
                     let _ = message.release(&mut Polls(2));
                 }
             }
-            (9, [_, Some((_, rx))]) => assert!(rx.try_read(&mut buf[..len]).unwrap_or(0) <= len),
+            (9, [_, Some((_, rx))]) => {
+                results.push(rx.try_read(&mut buf[..len]).map(|read| buf[..len][..read].into()));
+            }
             (10, [_, Some((tx, _))]) => {
-                let _ = (tx.send(&data[..len], &mut Polls(2)), tx.flush(&mut Polls(2)));
+                let sent = [tx.send(&data[..len], &mut Polls(2)), tx.flush(&mut Polls(2))];
+                results.extend(sent.map(|result| result.map(|()| Vec::new())));
                 assert!(tx.consumed() <= tx.sent());
             }
             _ => observe(&inbox),
         }
     }
+    results
 }

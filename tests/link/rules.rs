@@ -26,17 +26,18 @@ fn old_payload_cannot_pose_as_a_flag() {
 
 #[test]
 fn a_block_left_alone_for_a_whole_cycle_does_not_look_fresh() {
+    // The longest message that `auto` sends in flagged blocks here.
     for &protocol in Protocol::ALL {
         let (memory, layout) =
-            (Memory::<32768>::new(), Layout::new(protocol, 1, 900).with_epochs(3, 1));
+            (Memory::<32768>::new(), Layout::new(protocol, 1, 896).with_epochs(3, 1));
         let ([(mut tx, _), (_, mut rx)], mut buf) =
-            (connect(&[memory.window(); 2], &layout), [0; 900]);
-        for len in [900, 0, 0, 0, 0, 0] {
+            (connect(&[memory.window(); 2], &layout), [0; 896]);
+        for len in [896, 0, 0, 0, 0, 0] {
             assert!(
-                tx.try_send(&[1; 900][..len]).unwrap() && rx.try_recv(&mut buf) == Ok(Some(len))
+                tx.try_send(&[1; 896][..len]).unwrap() && rx.try_recv(&mut buf) == Ok(Some(len))
             );
         }
-        let mut slot = tx.try_reserve(900).unwrap().unwrap();
+        let mut slot = tx.try_reserve(896).unwrap().unwrap();
         slot.write(&[2; 600]).unwrap();
         assert_eq!(rx.try_recv(&mut buf), Ok(None), "{protocol}");
     }
@@ -80,12 +81,12 @@ fn zeros_and_ones_are_never_credit() {
 
 #[test]
 fn a_cache_line_wider_than_the_headers_is_refused() {
-    let layout = Layout::new(Protocol::Signal, 2, 32).with_line(32);
+    let layout = Layout::new(Protocol::Signal, 2, 32).with_cache_line(32);
     let window =
         Fabric::new(1, layout.window_size()).port(Profile::new(ORDERED).with_cache(64)).cached();
     link::format(&window, &layout).unwrap();
     let refusal = Attach::<_>::new(window, Side::A, Config::new()).try_connect().unwrap_err();
-    assert_eq!(refusal, Error::Mismatch { setting: Setting::Line, ours: 64, header: 32 });
+    assert_eq!(refusal, Error::Mismatch { setting: Setting::CacheLine, ours: 64, header: 32 });
 }
 
 #[test]

@@ -45,8 +45,7 @@ pub(crate) fn attach<W: Window>([a, b]: &[W; 2]) -> [Halves<W>; 2] {
 }
 
 pub(crate) fn connect<W: Window>(windows: &[W; 2], layout: &Layout) -> [Halves<W>; 2] {
-    link::format(&windows[0], layout).unwrap();
-    attach(windows)
+    link::pair(windows.clone(), layout).unwrap()
 }
 
 pub(crate) fn ports(seed: u64, layout: &Layout, guarantees: Guarantees) -> (Fabric, [Port; 2]) {

@@ -70,7 +70,7 @@ fn model(protocol: Protocol, scenario: fn(&Atomics, [Halves<Atomics>; 2])) {
     (builder.preemption_bound, builder.max_branches) = (Some(2), 100_000);
     builder.check(move || {
         // The second message is the last of its cycle, so its slot is scrubbed.
-        let layout = Layout::new(protocol, 1, 8).with_line(32).with_epochs(3, 5);
+        let layout = Layout::new(protocol, 1, 8).with_cache_line(32).with_epochs(3, 5);
         let words = layout.window_size() / 4;
         let window = Atomics(
             Arc::new((0..words).map(|_| Word(AtomicU32::new(0), 0.into())).collect()),

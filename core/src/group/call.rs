@@ -40,12 +40,14 @@ named! {
 impl Op {
     /// Whether it takes a [`Reduction`].
     #[inline]
+    #[doc(hidden)]
     pub const fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 
     /// Whether it takes a root.
     #[inline]
+    #[doc(hidden)]
     pub const fn has_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }
@@ -88,13 +90,13 @@ impl Algorithm {
     /// a rank's buffers.
     ///
     /// Operations that have nothing to merge or share on the way are always direct, and a ring of
-    /// two ranks has only one way round.
+    /// two ranks has only one way round. The sizes at which `auto` changes its mind may move from
+    /// one release to the next.
     ///
     /// ```
     /// use dataflag_core::group::{Algorithm, Op};
     ///
-    /// assert_eq!(Algorithm::Auto.resolve(Op::AllReduce, 1024, 8), Algorithm::Direct);
-    /// assert_eq!(Algorithm::Auto.resolve(Op::AllReduce, 1 << 20, 8), Algorithm::Biring);
+    /// assert_eq!(Algorithm::Biring.resolve(Op::AllReduce, 1 << 20, 2), Algorithm::Ring);
     /// assert_eq!(Algorithm::Ring.resolve(Op::AllToAll, 1 << 20, 8), Algorithm::Direct);
     /// ```
     #[inline]

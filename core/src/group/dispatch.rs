@@ -130,6 +130,13 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     ///     group.combine(Combine::new(routing, &weights, origins, rows, &mut out, &mut sums), watch)?;
     ///     Ok(out)
     /// }
+    ///
+    /// # use dataflag_core::{group, link::Config, protocol::Protocol, window::Memory};
+    /// # let memory = Memory::<512>::new();
+    /// # group::format(&memory.window(), &group::Layout::new(1, Protocol::Auto))?;
+    /// # let mut alone = group::Join::new(memory.window(), 0, 1, Config::new())?.join(&mut Polls(0))?;
+    /// assert_eq!(layer(&mut alone, &[1.0; 8])?, [2.5, 2.5, 2.5, 2.5, 7.0, 7.0, 7.0, 7.0]);
+    /// # Ok::<(), Error>(())
     /// ```
     pub fn dispatch<T: Element>(
         &mut self,

@@ -137,8 +137,10 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         Ok(Some(Group::new(self.inbox.clone(), self.header, lanes)))
     }
 
-    /// Joins, passing the time as `wait` says. After a timeout it can be called again.
+    /// Joins, passing the time as `wait` says. After a timeout it can be called again, but once it
+    /// has given a group, the next takes a new [`Join`].
     pub fn join(&mut self, wait: &mut impl Wait) -> Result<Group<W, P, N>, Error<W::Error>> {
+        Argument::equal("the number of groups from one join", usize::from(self.done) + 1, 1)?;
         let (mut round, mut stop, mut before) = (0, Ok(()), usize::MAX);
         loop {
             if let Some(group) = self.try_join()? {

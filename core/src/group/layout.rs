@@ -5,7 +5,7 @@
 
 use super::{Argument, Error, run::STAGE};
 use crate::protocol::Protocol;
-use crate::{HeaderError, link, ring, window::Window, word};
+use crate::{HeaderError, WindowKind, link, ring, window::Window, word};
 
 // The control block, written by the inbox's owner.
 pub(super) const STATE: usize = 128;
@@ -22,7 +22,6 @@ const NOTICE_SIZE: usize = 128;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
 const VERSION: u32 = 1;
-const KIND: u8 = 2;
 
 /// The size, protocol and geometry of a group.
 ///
@@ -81,7 +80,11 @@ impl Layout {
     }
 
     /// Checks every setting against its limits.
-    pub fn check<E>(&self) -> Result<(), Error<E>> {
+    pub fn check(&self) -> Result<(), Error> {
+        self.validate()
+    }
+
+    fn validate<E>(&self) -> Result<(), Error<E>> {
         let link = &self.link;
         Argument::within("the number of ranks", self.ranks, 1, Self::MAX_RANKS)?;
         Argument::within("slots", link.slots, 2, link::Layout::MAX_SLOTS)?;
@@ -173,22 +176,22 @@ impl Header {
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
         // A link's reader checks all that headers have in common before it looks at the kind.
         match link::Header::read(window) {
-            Err(crate::Error::Header(HeaderError::Kind(KIND))) => {}
+            Err(crate::Error::Header(HeaderError::Kind(WindowKind::GROUP))) => {}
             Err(error) => return Err(error.into()),
-            Ok(_) => return Err(crate::Error::Header(HeaderError::Kind(1)).into()),
+            Ok(_) => return Err(crate::Error::Header(HeaderError::Kind(WindowKind::LINK)).into()),
         }
         let mut bytes = [0; 64];
         window.read(0, &mut bytes).map_err(Error::window)?;
         let word = |index: usize| word::at(&bytes, index * 4);
         let header = Protocol::from_word(word(3)).map(|protocol| {
             let link = link::Layout::new(protocol, word(4) as usize, word(5) as usize)
-                .with_line(usize::from(word(6) as u16))
+                .with_cache_line(usize::from(word(6) as u16))
                 .with_epochs((word(6) >> 16) as u8, word(7));
             let layout = Layout { ranks: word(9) as usize, link, lla2a_size: word(10) as usize };
             Self { rank: (word(1) >> 24) as usize, layout }
         });
         let valid = |header: &Self| {
-            header.layout.check::<()>().is_ok()
+            header.layout.check().is_ok()
                 && header.rank < header.layout.ranks
                 && header.words() == core::array::from_fn(word)
         };
@@ -200,12 +203,12 @@ impl Header {
         let mut words = [0; 16];
         words[..11].copy_from_slice(&[
             MAGIC,
-            VERSION | u32::from(KIND) << 16 | (self.rank as u32) << 24,
+            VERSION | u32::from(WindowKind::GROUP.0) << 16 | (self.rank as u32) << 24,
             0,
             link.protocol.to_word(),
             link.slots as u32,
             link.slot_size as u32,
-            link.line as u32 | u32::from(link.epoch_bits) << 16,
+            link.cache_line as u32 | u32::from(link.epoch_bits) << 16,
             link.start_epoch,
             self.layout.inbox_size() as u32,
             ranks as u32,
@@ -231,7 +234,7 @@ impl Header {
 ///
 /// One rank formats. Only headers are written: joining empties the slots.
 pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
-    layout.check()?;
+    layout.validate()?;
     layout.inbox(window, layout.ranks - 1)?;
     // Whoever finds rank 0's header valid then finds the others too.
     window.store(0, 0).map_err(Error::window)?;
@@ -246,7 +249,7 @@ pub fn format_inbox<W: Window>(
     rank: usize,
     layout: &Layout,
 ) -> Result<(), Error<W::Error>> {
-    layout.check()?;
+    layout.validate()?;
     Argument::within("the rank", rank, 0, layout.ranks - 1)?;
     if window.size() < layout.inbox_size() {
         return Err(short(layout.inbox_size(), window));

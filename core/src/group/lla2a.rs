@@ -25,6 +25,13 @@ use crate::window::Window;
 ///     group.lla2a()?.exchange(|_| &message, compare, &mut Polls(1_000_000))?;
 ///     Ok(slowest)
 /// }
+///
+/// # use dataflag_core::{group, link::Config, protocol::Protocol, window::Memory};
+/// # let memory = Memory::<512>::new();
+/// # group::format(&memory.window(), &group::Layout::new(1, Protocol::Auto))?;
+/// # let mut alone = group::Join::new(memory.window(), 0, 1, Config::new())?.join(&mut Polls(0))?;
+/// assert_eq!(slowest(&mut alone, 17)?, 17);
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Lla2a<'g, W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {

@@ -67,6 +67,7 @@ pub use combine::Combine;
 pub use dispatch::{Dispatch, Origin, Routing};
 pub use element::{Element, Float, Reduction, Type};
 pub use error::{Argument, Cause, Error, Failure};
+#[cfg(feature = "half")]
 pub use half::{bf16, f16};
 pub use join::Join;
 pub use layout::{Header, Layout, format, format_inbox};
@@ -135,6 +136,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     }
 
     /// The bytes of its callers' data that this rank has written to peers' slots since it joined.
+    #[doc(hidden)]
     pub fn payload_sent(&self) -> u64 {
         self.member.payload
     }

@@ -14,12 +14,12 @@ use crate::{Error, protocol::Choice, wait::Stop, window::Window};
 /// - Under [`Order::None`](crate::window::Order::None) a ring can overtake its data: add a timer.
 ///
 /// ```
-/// # use dataflag_core::{Error, link::{Receiver, Sender}, window::Mmio};
+/// # use dataflag_core::{Error, link::{Receiver, Sender}, window::Ram};
 /// # struct Signal;
 /// # impl Signal { async fn wait(&self) {} }
 /// static RUNG: Signal = Signal;
 ///
-/// async fn echo(tx: &mut Sender<Mmio<'_>>, rx: &mut Receiver<Mmio<'_>>) -> Result<(), Error> {
+/// async fn echo(tx: &mut Sender<Ram<'_>>, rx: &mut Receiver<Ram<'_>>) -> Result<(), Error> {
 ///     let mut rung = async |_round| Ok(RUNG.wait().await);
 ///     let mut buf = [0; 256];
 ///     loop {
@@ -27,6 +27,15 @@ use crate::{Error, protocol::Choice, wait::Stop, window::Window};
 ///         tx.send_async(&buf[..len], &mut rung).await?;
 ///     }
 /// }
+/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
+/// # let [mut host, (mut tx, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+/// # use core::{pin::pin, task::{Context, Poll, Waker}};
+/// # host.0.try_send(b"hello")?;
+/// # host.0.close()?;
+/// # let ended = pin!(echo(&mut tx, &mut rx)).poll(&mut Context::from_waker(Waker::noop()));
+/// # assert_eq!((ended, host.1.try_recv(&mut [0; 5])?), (Poll::Ready(Err(Error::Closed)), Some(5)));
+/// # Ok::<(), Error>(())
 /// ```
 pub trait AsyncWait {
     /// Completes when another poll may be worth making, or ends the wait.

@@ -79,6 +79,23 @@ impl<W: Window, P: Choice> Attach<W, P> {
     }
 
     /// Like [`Attach::new`], for inboxes in different windows. `outbox` is never read.
+    ///
+    /// ```
+    /// use dataflag_core::link::{self, Attach, Config, Layout, Side};
+    /// use dataflag_core::{protocol::{Line, Protocol}, window::Memory};
+    ///
+    /// const LAYOUT: Layout = Layout::new(Protocol::LINE, 4, 256);
+    /// let [host, device] = [(); 2].map(|()| Memory::<{ LAYOUT.inbox_size() }>::new());
+    /// link::format_inbox(&host.window(), Side::A, &LAYOUT)?;
+    /// link::format_inbox(&device.window(), Side::B, &LAYOUT)?;
+    ///
+    /// let mut a = Attach::<_, Line>::split(host.window(), device.window(), Side::A, Config::new());
+    /// let mut b = Attach::<_, Line>::split(device.window(), host.window(), Side::B, Config::new());
+    /// while a.try_connect()?.is_none() {
+    ///     b.try_connect()?;
+    /// }
+    /// # Ok::<(), dataflag_core::Error>(())
+    /// ```
     pub fn split(inbox: W, outbox: W, side: Side, config: Config) -> Self {
         Self {
             inbox,

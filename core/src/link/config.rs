@@ -48,13 +48,13 @@ impl Config {
     }
 
     /// Insists on a number of slots.
-    pub const fn slots(self, slots: u32) -> Self {
-        Self { slots: Some(slots), ..self }
+    pub const fn slots(self, slots: usize) -> Self {
+        Self { slots: Some(narrow(slots)), ..self }
     }
 
     /// Insists on a slot size.
-    pub const fn slot_size(self, bytes: u32) -> Self {
-        Self { slot_size: Some(bytes), ..self }
+    pub const fn slot_size(self, bytes: usize) -> Self {
+        Self { slot_size: Some(narrow(bytes)), ..self }
     }
 
     /// States the guarantees of both directions, in place of the windows' own.
@@ -78,6 +78,7 @@ impl Config {
     }
 
     /// Tells the peer that this end holds a file lock, whose release reveals its death.
+    #[doc(hidden)]
     pub const fn holds_lock(self) -> Self {
         Self { flags: self.flags | Terms::HOLDS_LOCK, ..self }
     }
@@ -94,7 +95,7 @@ impl Config {
 
     /// Checks what this end insists on against a header's `layout`.
     #[inline(always)]
-    pub fn agrees_with<E>(&self, layout: &Layout) -> Result<(), Error<E>> {
+    pub(crate) fn agrees_with<E>(&self, layout: &Layout) -> Result<(), Error<E>> {
         if let Some(ours) = self.protocol.filter(|&ours| ours != layout.protocol) {
             return Err(Error::ProtocolMismatch { ours, header: layout.protocol });
         }
@@ -110,6 +111,7 @@ impl Config {
 
     /// Refuses all that an end with these windows can tell is wrong before it meets its peer: a
     /// setting that differs from `layout`, and a protocol that its own guarantees make unsound.
+    #[doc(hidden)]
     pub fn check<W: Window>(
         &self,
         layout: &Layout,
@@ -129,9 +131,9 @@ impl Config {
     ) -> Result<(), Error<W::Error>> {
         self.agrees_with(layout)?;
         let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
-        if line > layout.line {
-            let (ours, header) = (line as u32, layout.line as u32);
-            return Err(Error::Mismatch { setting: Setting::Line, ours, header });
+        if line > layout.cache_line {
+            let (ours, header) = (line as u32, layout.cache_line as u32);
+            return Err(Error::Mismatch { setting: Setting::CacheLine, ours, header });
         }
         let own = self.terms(inbox, outbox);
         self.check_sound(choice, own.towards(own))
@@ -159,6 +161,11 @@ impl Config {
             Terms::MARK | u32::from(self.flags) << 16 | inbound.to_bits() << 8 | outbound.to_bits(),
         )
     }
+}
+
+/// `value` as a word of the header, or else a word that no valid header has.
+const fn narrow(value: usize) -> u32 {
+    if value as u64 > u32::MAX as u64 { u32::MAX } else { value as u32 }
 }
 
 /// What an end tells its peer about itself.

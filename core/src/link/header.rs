@@ -2,17 +2,19 @@
 
 use super::{Side, map};
 use crate::protocol::Protocol;
-use crate::{Error, HeaderError, ring::Layout, window::Window, word};
+use crate::{Error, HeaderError, WindowKind, ring::Layout, window::Window, word};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
 const VERSION: u32 = 1;
-const LINK: u32 = 1;
+const LINK: u32 = WindowKind::LINK.0 as u32;
 const WORDS: usize = map::HEADER_SIZE / 4;
 /// The offset of the check word.
 const CHECK: usize = map::HEADER_SIZE - 4;
 
 impl Layout {
     /// The bytes of one inbox of a link: its ring, and 512 B before that.
+    ///
+    /// Like [`Layout::window_size`], it means nothing unless [`Layout::check`] passes.
     pub const fn inbox_size(&self) -> usize {
         word::align(map::RING + self.ring_size(), map::RING)
     }
@@ -158,7 +160,7 @@ impl Header {
             return Err(HeaderError::Features(features));
         }
         if u32::from(kind) != LINK {
-            return Err(HeaderError::Kind(kind));
+            return Err(HeaderError::Kind(WindowKind(kind)));
         }
         let side = match side {
             0 => Side::A,
@@ -169,7 +171,7 @@ impl Header {
             protocol: Protocol::from_word(protocol).ok_or(HeaderError::Damaged)?,
             slots: slots as usize,
             slot_size: slot_size as usize,
-            line: usize::from(line_and_bits as u16),
+            cache_line: usize::from(line_and_bits as u16),
             epoch_bits: (line_and_bits >> 16) as u8,
             start_epoch,
         };
@@ -193,6 +195,8 @@ pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Err
 }
 
 /// Formats `window` as the inbox of `side`, for a link whose inboxes lie in different memories.
+///
+/// [`Attach::split`](super::Attach::split) has an example.
 pub fn format_inbox<W: Window>(
     window: &W,
     side: Side,
@@ -204,6 +208,16 @@ pub fn format_inbox<W: Window>(
         return Err(short(size, window));
     }
     Ok(write(window, side, layout, size)?)
+}
+
+/// The inbox of `side` in a `window` that holds a whole link, for [`Status`](super::Status) say.
+pub fn inbox<W: Window>(window: &W, side: Side) -> Result<W, Error<W::Error>> {
+    let first = Header::read(window)?;
+    if first.side != Side::A {
+        return Err(Error::Header(HeaderError::Side(first.side)));
+    }
+    let (at, size) = (side as usize * first.inbox_size, first.inbox_size);
+    window.part(at, size).ok_or(short(at + size, window))
 }
 
 pub(super) fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
@@ -233,7 +247,7 @@ const fn fields(layout: &Layout, size: usize) -> [u32; 7] {
         layout.protocol.to_word(),
         layout.slots as u32,
         layout.slot_size as u32,
-        layout.line as u32 | (layout.epoch_bits as u32) << 16,
+        layout.cache_line as u32 | (layout.epoch_bits as u32) << 16,
         layout.start_epoch,
         size as u32,
     ]
@@ -304,7 +318,7 @@ mod tests {
         for (other, refusal) in [
             (Layout { slots: 2, ..layout }, mismatch(Setting::Slots, 3, 2)),
             (Layout { slot_size: 99, ..layout }, mismatch(Setting::SlotSize, 100, 99)),
-            (layout.with_line(64), mismatch(Setting::Line, 32, 64)),
+            (layout.with_cache_line(64), mismatch(Setting::CacheLine, 32, 64)),
             (layout.with_epochs(8, 1), mismatch(Setting::EpochBits, 32, 8)),
             (layout.with_epochs(32, 9), mismatch(Setting::StartEpoch, 1, 9)),
             (

@@ -10,6 +10,8 @@
 //!
 //! The `try_` calls never block. The others take a [wait policy](crate::wait), or an [`AsyncWait`]
 //! if their names end in `_async`.
+//!
+//! The [crate's front page](crate) shows the handshake, and [`pair`] a link for a test.
 
 mod asynch;
 mod attach;
@@ -17,6 +19,7 @@ mod config;
 mod end;
 mod header;
 mod map;
+mod pair;
 mod receiver;
 mod reservation;
 mod sender;
@@ -29,7 +32,8 @@ pub use crate::ring::Layout;
 pub use asynch::AsyncWait;
 pub use attach::{Attach, Halves};
 pub use config::{Config, Terms};
-pub use header::{Header, format, format_inbox};
+pub use header::{Header, format, format_inbox, inbox};
+pub use pair::pair;
 pub use receiver::{Incoming, Receiver};
 pub use reservation::Reservation;
 pub use sender::Sender;

@@ -246,6 +246,13 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 ///     message.release(&mut wait)?;
 ///     Ok(sum)
 /// }
+///
+/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
+/// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+/// tx.try_send(&[2; 200])?;
+/// assert_eq!(sum(&mut rx)?, 400);
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 #[must_use = "the message stays in its slot until it is released"]

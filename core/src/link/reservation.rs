@@ -20,6 +20,13 @@ use crate::{Error, Fault, block, window::Window, word};
 ///     slot.write(body)?;
 ///     slot.commit()
 /// }
+///
+/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
+/// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+/// send_frame(&mut tx, b"head", b"body")?;
+/// assert_eq!(rx.try_recv(&mut [0; 8])?, Some(8));
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 #[must_use = "nothing is sent until the reservation is committed"]
@@ -49,7 +56,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
             return Err(Error::TooLong { len, room });
         }
         let ring = &self.sender.end.ring;
-        let granule = ring.slot().granule(ring.choice, &self.sender.end.outbox, room).max(1);
+        let granule = ring.slot().granule(ring.choice, room).max(1);
         while !data.is_empty() {
             // Whole granules go straight from `data`, short of the message's last byte.
             let direct = data.len().min(room - self.offset() - 1) / granule * granule;
@@ -98,6 +105,23 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     ///
     /// That is `signal`: its payload is raw, and its proof does not depend on the bytes. Write
     /// them in any order, with a DMA engine say, then call [`Reservation::commit_raw`].
+    ///
+    /// ```
+    /// # use dataflag_core::{Error, wait::Polls, window::Window};
+    /// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+    /// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Signal, 4, 256));
+    /// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+    /// let slot = tx.reserve(8, &mut Polls(100))?;
+    /// let (window, at) = slot.raw().expect("the protocol is signal");
+    /// window.write(at + 4, b"last")?;
+    /// window.write(at, b"1st,")?;
+    /// slot.commit_raw()?;
+    ///
+    /// let mut buf = [0; 8];
+    /// rx.try_recv(&mut buf)?;
+    /// assert_eq!(&buf, b"1st,last");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn raw(&self) -> Option<(&W, usize)> {
         let end = &self.sender.end;
         (self.sender.protocol() == Protocol::Signal).then(|| (&end.outbox, end.ring.slot().body))

@@ -131,15 +131,25 @@ impl<W: Window, P: Choice> End<W, P, { map::RECEIVER }> {
     fn read_short(&self, buf: &mut [u8], spins: u32) -> Option<usize> {
         let ((ram, slot), outbox) = (self.short_slot(&self.inbox)?, self.outbox.as_ram()?);
         let (line, slot) = head_line(ram, slot)?;
-        let Ok(answer) = ram.load(map::NEXT_HEAD);
-        let message = spin(spins, || slot.poll(LINE, &line).ok()?)?;
+        let poll = || slot.poll(LINE, &line).ok()?;
+        let message = match poll() {
+            Some(message) => message,
+            None if spins == 0 => return None,
+            None => {
+                let Ok(answer) = ram.load(map::NEXT_HEAD);
+                let message = spin(spins, poll)?;
+                // A short message that was waited for tends to be answered at once. Taking the
+                // answer's cache line now hides the time until then behind its transfer.
+                if message.len <= ONE_LINE {
+                    outbox.prefetch_to_write(answer as usize);
+                }
+                message
+            }
+        };
         let buf = buf.get_mut(..message.len).filter(|buf| buf.len() <= slot.capacity)?;
         if buf.len() > ONE_LINE {
             return self.read_lines(buf, spins);
         }
-        // Such a message tends to be answered at once. Taking the answer's cache line now hides the
-        // time until then behind its transfer.
-        outbox.prefetch_to_write(answer as usize);
         line.read(0, buf).ok().map(|()| buf.len())
     }
 

@@ -9,13 +9,14 @@ use crate::{Error, Fault, window::Window, word};
 /// The words are read one by one while both ends may be running, so they can be a moment apart.
 ///
 /// ```
-/// use dataflag_core::link::{self, Layout, Status};
+/// use dataflag_core::link::{self, Layout, Side, Status};
 /// use dataflag_core::{protocol::Protocol, window::Memory};
 ///
 /// const LAYOUT: Layout = Layout::new(Protocol::Signal, 2, 64);
 /// let memory = Memory::<{ LAYOUT.window_size() }>::new();
 /// link::format(&memory.window(), &LAYOUT)?;
-/// assert_eq!(Status::read(&memory.window())?.terms, None, "side a has never attached");
+/// let status = Status::read(&link::inbox(&memory.window(), Side::B)?)?;
+/// assert_eq!(status.terms, None, "side b has never attached");
 /// # Ok::<(), dataflag_core::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +125,7 @@ impl Status {
     /// Whether this end closed its direction in its latest session, as the inbox of `peer` shows.
     ///
     /// Unlike the peer's [`Status::peer_closed`], it stays true once the peer attaches anew.
+    #[doc(hidden)]
     pub fn has_closed(&self, peer: &Self) -> bool {
         self.session.is_some_and(|session| map::unstamp::<u16>(session, peer.close).is_some())
     }

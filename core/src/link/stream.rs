@@ -31,6 +31,13 @@ impl<E: core::fmt::Debug + Display> embedded_io::Error for Error<E> {
 ///     StreamWriter::new(tx, Polls(1_000_000)).write_all(image)?;
 ///     tx.close()
 /// }
+///
+/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
+/// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+/// upload(&mut tx, &[7; 600])?;
+/// assert_eq!(rx.try_read(&mut [0; 600])?, 256, "it goes a slot at a time");
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 pub struct StreamWriter<'a, T, W, P = Protocol> {
@@ -79,6 +86,15 @@ impl<T: Wait, W: Window<Error: Display>, P: Choice> Write for StreamWriter<'_, T
 ///         }
 ///     }
 /// }
+///
+/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
+/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
+/// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
+/// tx.try_send(b"two ")?;
+/// tx.try_send(b"messages")?;
+/// tx.close()?;
+/// assert_eq!(count(&mut rx)?, 12);
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 pub struct StreamReader<'a, T, W, P = Protocol> {

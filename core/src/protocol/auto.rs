@@ -7,7 +7,7 @@
 
 use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
 use crate::block::{self, Shape};
-use crate::window::{self, Order, Window};
+use crate::window::{Order, Window};
 use crate::word;
 use core::ops::Range;
 
@@ -19,8 +19,8 @@ const RAW: u32 = 1 << 30;
 /// The most bytes of flagged blocks that a slot has room for.
 const MAX_FLAGGED: usize = 5120;
 
-/// The longest message that goes in flagged blocks between coherent caches. Raw payload is copied
-/// faster, and its fence costs nothing there.
+/// The longest message that goes in flagged blocks where writes are ordered. Raw payload is copied
+/// faster, and needs no costly fence there.
 pub(super) const SHORT: usize = 16 * Shape::LINE.payload();
 
 const fn flagged_size(capacity: usize) -> usize {
@@ -72,17 +72,14 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline(always)]
-fn choose<W: Window>(window: &W, slot: &Slot, len: usize) -> Option<Shape> {
-    let limit = |shape| match window::cached_ram(window).is_some() && slot.is_ordered() {
-        true => SHORT,
-        false => flagged_room(shape),
-    };
+fn choose(slot: &Slot, len: usize) -> Option<Shape> {
+    let limit = |shape| if slot.is_ordered() { SHORT } else { flagged_room(shape) };
     shape(slot).filter(|&shape| len <= limit(shape))
 }
 
 #[inline]
-pub(super) fn granule<W: Window>(window: &W, slot: &Slot, len: usize) -> usize {
-    choose(window, slot, len).map_or(block::MAX_SIZE, Shape::payload)
+pub(super) fn granule(slot: &Slot, len: usize) -> usize {
+    choose(slot, len).map_or(block::MAX_SIZE, Shape::payload)
 }
 
 #[inline(always)]
@@ -93,7 +90,7 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(window, slot, draft.len) == Some(Shape::LINE) {
+    if choose(slot, draft.len) == Some(Shape::LINE) {
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
     }
@@ -108,7 +105,7 @@ fn write_other<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(window, &slot, draft.len).is_some() {
+    if choose(&slot, draft.len).is_some() {
         let slot = flagged_slot(Shape::LL, &slot);
         return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
     }
@@ -138,8 +135,8 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
 
 /// The bytes of the body that a message of `len` bytes is written to.
 #[inline(always)]
-pub(super) fn extent<W: Window>(window: &W, slot: &Slot, len: usize) -> Range<usize> {
-    match choose(window, slot, len) {
+pub(super) fn extent(slot: &Slot, len: usize) -> Range<usize> {
+    match choose(slot, len) {
         Some(shape) => flagged::extent(shape, &flagged_slot(shape, slot), len),
         None => slot.body..slot.body + len,
     }

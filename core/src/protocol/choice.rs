@@ -15,6 +15,7 @@ mod sealed {
 /// A protocol that is fixed at compile time, or [`Protocol`] for whichever the header names.
 pub trait Choice: Copy + core::fmt::Debug + Send + Sync + 'static + sealed::Sealed {
     /// The choice that runs `protocol`, or the one protocol that this type can run instead.
+    #[doc(hidden)]
     fn adopt(protocol: Protocol) -> Result<Self, Protocol>;
 
     /// The protocol that it runs.
@@ -116,7 +117,7 @@ impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize>
     /// The layout to format with. One that is outside the limits does not compile.
     pub const LAYOUT: Layout = {
         let protocol = P::PROTOCOL.expect("the protocol must be fixed too");
-        let layout = Layout::new(protocol, SLOTS, SLOT_SIZE).with_line(LINE);
+        let layout = Layout::new(protocol, SLOTS, SLOT_SIZE).with_cache_line(LINE);
         assert!(layout.check().is_ok(), "not a valid layout");
         layout
     };

@@ -44,7 +44,7 @@ pub enum Evidence {
         /// The word.
         seen: u32,
     },
-    /// A checksum, folded to 32 bits.
+    /// One half of a checksum: the low one, unless only the high one differs.
     Checksum {
         /// The sum in the sender's table.
         expected: u32,

@@ -98,12 +98,12 @@ impl Slot {
 
     /// What a message must be written in multiples of, except at its end. At most 512.
     #[inline(always)]
-    pub(crate) fn granule<P: Choice, W: Window>(&self, choice: P, window: &W, len: usize) -> usize {
+    pub(crate) fn granule<P: Choice>(&self, choice: P, len: usize) -> usize {
         match choice.protocol() {
             Protocol::Flagged(shape) => shape.payload(),
             Protocol::Checksum | Protocol::Signal => 4,
             Protocol::ChecksumMarkers | Protocol::Sentinel => block::MAX_SIZE,
-            Protocol::Auto => auto::granule(window, self, len),
+            Protocol::Auto => auto::granule(self, len),
         }
     }
 
@@ -166,7 +166,7 @@ impl Slot {
     pub(crate) fn prepare<P: Choice>(&self, choice: P, ram: Ram<'_>, len: usize) {
         let extent = match choice.protocol() {
             Protocol::Flagged(shape) => flagged::extent(shape, self, len),
-            Protocol::Auto => auto::extent(&ram, self, len),
+            Protocol::Auto => auto::extent(self, len),
             _ => self.body..self.body + len,
         };
         extent.step_by(64).for_each(|offset| ram.prefetch_to_write(offset));

@@ -63,7 +63,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         let known = const {
             match &P::KNOWN {
                 Some(it) => {
-                    Some(Geometry::new(it, Strides::new(it.protocol, it.slot_size, it.line)))
+                    Some(Geometry::new(it, Strides::new(it.protocol, it.slot_size, it.cache_line)))
                 }
                 None => None,
             }

@@ -8,7 +8,7 @@ use crate::{Error, Invalid, Setting, epoch::Tracker};
 /// ```
 /// use dataflag_core::{protocol::Protocol, ring::Layout};
 ///
-/// const LAYOUT: Layout = Layout::new(Protocol::TFF, 4, 960).with_line(128);
+/// const LAYOUT: Layout = Layout::new(Protocol::TFF, 4, 960).with_cache_line(128);
 /// assert_eq!(LAYOUT.ring_size(), 4 * 1024);
 /// assert!(Layout::new(Protocol::TFF, 0, 960).check().is_err());
 /// ```
@@ -23,7 +23,7 @@ pub struct Layout {
     /// The longest message, in bytes.
     pub slot_size: usize,
     /// The cache line size, 32 to 128 B. No line is shared between slots.
-    pub line: usize,
+    pub cache_line: usize,
     /// The width of an epoch. Only tests need less than 32.
     pub epoch_bits: u8,
     /// The epoch of each session's first message.
@@ -40,13 +40,13 @@ impl Layout {
 
     /// A layout with 64 B cache lines, and 32-bit epochs that start at 1.
     pub const fn new(protocol: Protocol, slots: usize, slot_size: usize) -> Self {
-        Self { protocol, slots, slot_size, line: 64, epoch_bits: 32, start_epoch: 1 }
+        Self { protocol, slots, slot_size, cache_line: 64, epoch_bits: 32, start_epoch: 1 }
     }
 
     /// The same layout for cache lines of `bytes`.
     #[must_use]
-    pub const fn with_line(self, bytes: usize) -> Self {
-        Self { line: bytes, ..self }
+    pub const fn with_cache_line(self, bytes: usize) -> Self {
+        Self { cache_line: bytes, ..self }
     }
 
     /// The same layout with epochs of `bits` that begin at `start`.
@@ -83,7 +83,7 @@ impl Layout {
         };
         same(Setting::Slots, self.slots as u32, header.slots as u32)?;
         same(Setting::SlotSize, self.slot_size as u32, header.slot_size as u32)?;
-        same(Setting::Line, self.line as u32, header.line as u32)?;
+        same(Setting::CacheLine, self.cache_line as u32, header.cache_line as u32)?;
         same(Setting::EpochBits, self.epoch_bits.into(), header.epoch_bits.into())?;
         same(Setting::StartEpoch, self.start_epoch, header.start_epoch)
     }
@@ -104,10 +104,10 @@ impl Layout {
         if self.slot_size < 1 || self.slot_size > Self::MAX_SLOT_SIZE {
             return Err(Invalid::new(Setting::SlotSize, self.slot_size, 1, Self::MAX_SLOT_SIZE));
         }
-        if !matches!(self.line, 32 | 64 | 128) {
-            return Err(Invalid::new(Setting::Line, self.line, 32, 128));
+        if !matches!(self.cache_line, 32 | 64 | 128) {
+            return Err(Invalid::new(Setting::CacheLine, self.cache_line, 32, 128));
         }
-        let strides = Strides::new(protocol, self.slot_size, self.line);
+        let strides = Strides::new(protocol, self.slot_size, self.cache_line);
         let size = ((strides.head + strides.body) as usize).saturating_mul(self.slots);
         if size > Self::MAX_RING_SIZE {
             return Err(Invalid::new(Setting::RingSize, size, 32, Self::MAX_RING_SIZE));

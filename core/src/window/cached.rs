@@ -8,7 +8,7 @@ use crate::word;
 /// Each must be finished when it returns.
 pub trait Cache<W>: Clone {
     /// The size of a line in bytes, at most 128; or 0 while there is no cache.
-    fn line(&self) -> u8;
+    fn line_size(&self) -> usize;
 
     /// Writes back the lines that are dirty.
     fn clean(&self, window: &W, offset: usize, len: usize);
@@ -31,7 +31,7 @@ pub trait Cache<W>: Clone {
 /// struct DataCache;
 ///
 /// impl Cache<Ram<'_>> for DataCache {
-///     fn line(&self) -> u8 { 32 }
+///     fn line_size(&self) -> usize { 32 }
 ///     fn clean(&self, ram: &Ram<'_>, offset: usize, len: usize) { /* at ram.as_ptr() + offset */ }
 ///     fn invalidate(&self, ram: &Ram<'_>, offset: usize, len: usize) { /* likewise */ }
 /// }
@@ -50,6 +50,11 @@ impl<W: Window, C: Cache<W>> Cached<W, C> {
     /// Wraps every access to `window` in the hooks of `cache`.
     pub const fn new(window: W, cache: C) -> Self {
         Self { window, cache }
+    }
+
+    /// The window without its hooks.
+    pub const fn window(&self) -> &W {
+        &self.window
     }
 
     fn writing(
@@ -84,8 +89,8 @@ impl<W: Window, C: Cache<W>> Window for Cached<W, C> {
 
     fn guarantees(&self) -> Guarantees {
         // A line can be evicted before the rest of a write is cleaned.
-        let line = self.cache.line();
-        let atomic = if line == 0 { crate::block::MAX_SIZE } else { usize::from(line).max(4) };
+        let line = self.cache.line_size();
+        let atomic = if line == 0 { crate::block::MAX_SIZE } else { line.max(4) };
         self.window.guarantees().at_most(atomic).with_cache_line(line)
     }
 

@@ -32,6 +32,19 @@ unsafe impl Sync for Register {}
 impl Register {
     /// A bell that rings by writing `value` to `address`, after a device barrier.
     ///
+    /// ```
+    /// use dataflag_core::window::{Doorbell, Memory, Register, Window};
+    ///
+    /// # let mut register = 0;
+    /// # let mailbox = &raw mut register;
+    /// static MEMORY: Memory<1024> = Memory::new();
+    /// // SAFETY: the mailbox is always mapped, and a write only interrupts the peer.
+    /// let window = Doorbell::new(MEMORY.window(), unsafe { Register::new(mailbox, 1) });
+    /// window.notify()?;
+    /// # assert_eq!(register, 1);
+    /// # Ok::<(), core::convert::Infallible>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// `address` must be aligned and stay mapped, and the write must be harmless to this program,

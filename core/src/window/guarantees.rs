@@ -4,6 +4,8 @@ use crate::{Invalid, Setting, block};
 use core::fmt;
 
 /// What orders the writes of one direction, from weakest to strongest.
+///
+/// These three are all that there will be, so a `match` needs no other arm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Order {
@@ -96,8 +98,9 @@ impl Guarantees {
 
     /// The same promises behind a cache with lines of `bytes` that is not coherent.
     #[must_use]
-    pub const fn with_cache_line(self, bytes: u8) -> Self {
-        Self { cache_line: bytes, ..self }
+    pub const fn with_cache_line(self, bytes: usize) -> Self {
+        // No layout has lines of more than 128 B, so any larger size is refused alike.
+        Self { cache_line: if bytes > u8::MAX as usize { u8::MAX } else { bytes as u8 }, ..self }
     }
 
     /// The size of an aligned write that becomes visible whole.

@@ -129,8 +129,9 @@ pub trait Window: Clone {
 
     /// The same bytes as plain [`Ram`], if they are that to this end and its peer alike.
     ///
-    /// A link on a host then sends short messages straight to them, and prefetches. It still calls
-    /// [`Window::notify`].
+    /// The answer must cover the whole window, and never change. A link on a host then goes straight
+    /// to that memory where it can, past this window's own accesses and barriers, though it still
+    /// calls [`Window::notify`]. So a window that counts, checks or fences accesses gives `None`.
     #[inline(always)]
     fn as_ram(&self) -> Option<Ram<'_>> {
         None

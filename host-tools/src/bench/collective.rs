@@ -10,7 +10,7 @@ use crate::{Config, Error, ErrorKind, Protocol, Result, sim};
 use dataflag_core::{group as bare, wait::Polls};
 use meter::{Map, Meter};
 use serde::Serialize;
-use std::{convert::Infallible, path::Path, time::Instant};
+use std::{path::Path, time::Instant};
 
 /// The most bytes of one buffer, and the most iterations, between two checks.
 const BATCH_SIZE: usize = 128 << 10;
@@ -161,10 +161,7 @@ impl Groups {
 
     /// Refuses a geometry that is outside its limits.
     pub fn check(&self) -> Result<()> {
-        Ok(self
-            .protocols
-            .iter()
-            .try_for_each(|&protocol| self.layout(protocol).check::<Infallible>())?)
+        Ok(self.protocols.iter().try_for_each(|&protocol| self.layout(protocol).check())?)
     }
 
     /// Where group `index` starts, or for one past the last, where they end.

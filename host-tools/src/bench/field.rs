@@ -63,7 +63,7 @@ impl Field {
             type Output = Result<Box<dyn Contender>>;
 
             fn run<P: Choice>(self) -> Self::Output {
-                let (tx, rx) = self.0.attach::<_, P>(self.1, self.2)?.wait()?;
+                let (tx, rx) = self.0.attach_as::<_, P>(self.1, self.2)?.connect()?;
                 Ok(Box::new(Duplex(tx, rx)))
             }
         }

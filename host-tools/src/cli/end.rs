@@ -4,7 +4,7 @@ use crate::window::{GuaranteeArgs, WindowArgs};
 use crate::{fail, parse};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
-use dataflag::window::{Device, HostWindow, Memory, Window};
+use dataflag::window::{AnyWindow, HostWindow, Memory, Window};
 use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::time::Duration;
@@ -54,7 +54,7 @@ pub(crate) struct EndArgs {
 
 /// What a command does once it is attached.
 pub(crate) trait Session {
-    fn run<W: HostWindow + 'static>(
+    fn run<W: HostWindow + Send + 'static>(
         self,
         tx: Sender<W>,
         rx: Receiver<W>,
@@ -83,19 +83,21 @@ impl EndArgs {
         let outbound = self.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());
         let options = options.configure(|config| config.inbound(inbound).outbound(outbound));
 
-        fn attached<W: HostWindow + 'static>(
+        fn attached<W: HostWindow + Send + 'static>(
             mut attaching: dataflag::Attaching<W>,
             patience: &Patience,
             session: impl Session,
         ) -> Result<()> {
-            let (tx, rx) = patience.wait(|| attaching.wait())?;
+            let (tx, rx) = patience.wait(|| attaching.connect())?;
             // The claim goes with the halves.
             drop(attaching);
             session.run(tx, rx, patience)
         }
         // A plain file gets code of its own, with no dispatch on the kind of window.
         match (window, peer) {
-            (Device::File(file), None) => attached(options.attach(file, side)?, patience, session),
+            (AnyWindow::File(file), None) => {
+                attached(options.attach(file, side)?, patience, session)
+            }
             (window, Some(peer)) => {
                 attached(options.attach_split(window, peer, side)?, patience, session)
             }
@@ -105,7 +107,7 @@ impl EndArgs {
     }
 
     /// Refuses memory that is no link, unless it is blank and firmware may yet format it.
-    fn check_header(&self, window: &Device, split: bool) -> Result<()> {
+    fn check_header(&self, window: &AnyWindow, split: bool) -> Result<()> {
         let whole_file = self.window.whole_file().is_some() && self.window.offset.is_none();
         let checked = if split { Header::read(window) } else { Header::read_link(window) };
         match checked {

@@ -5,7 +5,7 @@ use crate::output::{out, plain};
 use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
 use anyhow::Result;
-use dataflag::window::{Device, Memory, Spec, Window};
+use dataflag::window::{AnyWindow, Memory, Spec, Window};
 use dataflag::{Options, Side};
 
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut options = args.layout.options().epochs(args.epoch_bits, args.start_epoch);
+    let options = args.layout.options();
+    let layout = options.layout().with_epochs(args.epoch_bits, args.start_epoch);
+    let mut options = options.with_layout(layout);
+    if args.force {
+        options = options.overwrite();
+    }
     if args.layout.slots.is_none() && args.epoch_bits < 32 {
         // Messages in flight need epochs of their own.
         let cycle = (1usize << args.epoch_bits).saturating_sub(2);
@@ -43,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let options = options.configure(|config| config.guarantees(guarantees));
 
     let layout = match args.window.whole_file().filter(|path| !is_image(path)) {
-        Some(path) => options.format_file(path, args.force).map(|()| options.layout())?,
+        Some(path) => options.format_file(path).map(|()| options.layout()).map_err(advised)?,
         None => format_memory(args, options)?,
     };
     let (protocol, slots, slot_size) = (layout.protocol, layout.slots, layout.slot_size);
@@ -101,20 +106,34 @@ fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
     let options = fitted(args, options, &window, peer.as_ref());
     let guarantees = args.guarantees.over(window.guarantees());
     options.layout().protocol.check(guarantees).map_err(crate::usage)?;
-    match (&peer, args.side) {
-        (None, _) => options.format(&window, args.force)?,
-        (Some(peer), Side::A) => options.format_split(&window, peer, args.force)?,
-        (Some(peer), Side::B) => options.format_split(peer, &window, args.force)?,
-    }
-    Ok(options.layout())
+    let formatted = match (&peer, args.side) {
+        (None, _) => options.format(&window),
+        (Some(peer), Side::A) => options.format_split(&window, peer),
+        (Some(peer), Side::B) => options.format_split(peer, &window),
+    };
+    formatted.map(|()| options.layout()).map_err(advised)
+}
+
+/// Adds the flag that helps to a refusal to format.
+fn advised(error: dataflag::Error) -> anyhow::Error {
+    let dataflag::Error::Occupied { in_use, .. } = error else { return error.into() };
+    let effect = if in_use { "ends" } else { "overwrites" };
+    crate::fail(error.kind(), format!("{error}; --force {effect} it"))
 }
 
 /// Fills in the geometry that the user left out: that of the link there, or else one that fits.
-fn fitted(args: &Args, mut options: Options, window: &Device, peer: Option<&Device>) -> Options {
+fn fitted(
+    args: &Args,
+    mut options: Options,
+    window: &AnyWindow,
+    peer: Option<&AnyWindow>,
+) -> Options {
     let LayoutArgs { slots, slot_size, .. } = args.layout;
     if let Ok(old) = dataflag::core::link::Header::read(window) {
         // The memory beyond a firmware's window may be its own, so the defaults are not tried.
+        let layout = options.layout().with_cache_line(old.layout.cache_line);
         options = options
+            .with_layout(layout)
             .slots(slots.unwrap_or(old.layout.slots))
             .slot_size(slot_size.unwrap_or(old.layout.slot_size));
     }

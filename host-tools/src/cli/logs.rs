@@ -3,7 +3,7 @@
 use crate::output::{out, plain};
 use crate::{parse, usage, window::WindowArgs};
 use anyhow::Result;
-use dataflag::logs::{Entry, Image, Reader};
+use dataflag::logs::{Elf, Entry, Reader};
 use dataflag::window::Spec;
 use std::path::{Path, PathBuf};
 use std::{thread, time::Duration};
@@ -33,7 +33,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if args.window.peer_window.is_some() {
         return Err(usage("a log lies in one window, so --peer-window does not apply"));
     }
-    let image = Image::open(&args.elf)?;
+    let image = Elf::open(&args.elf)?;
     let (window, _) = args.window.open(!args.follow)?;
     // Only a probe names memory as the target does.
     let known = match args.window.window {

@@ -45,7 +45,7 @@ pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
     }
     say(format_args!("{error:#}"));
     let kind = error.chain().find_map(|cause| cause.downcast_ref::<dataflag::Error>());
-    ExitCode::from(kind.map_or(1, |error| error.kind() as u8))
+    ExitCode::from(kind.map_or(1, |error| error.kind().exit_code()))
 }
 
 /// Prints help, or what is wrong with the command line in one line.

@@ -6,7 +6,7 @@
 use crate::end::{EndArgs, IO_FAILED, Patience, Session};
 use crate::{fail, usage};
 use anyhow::{Context, Result};
-use dataflag::window::{HostWindow, Mapped, Selection, Spec};
+use dataflag::window::{HostWindow, Mapped, OpenOptions, Spec};
 use dataflag::{ErrorKind, Fault, Receiver, Sender, Side, core::link::Header};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -39,7 +39,7 @@ fn named(path: &Option<PathBuf>) -> Option<&Path> {
 }
 
 fn is_window(path: &Path) -> bool {
-    let mut selection = Selection::default();
+    let mut selection = OpenOptions::default();
     selection.read_only = true;
     Mapped::open_part(path, &selection).is_ok_and(|file| Header::read(&file).is_ok())
 }
@@ -114,7 +114,7 @@ impl Upload {
 }
 
 impl Session for Upload {
-    fn run<W: HostWindow + 'static>(
+    fn run<W: HostWindow + Send + 'static>(
         self,
         mut tx: Sender<W>,
         mut rx: Receiver<W>,

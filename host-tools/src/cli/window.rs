@@ -3,7 +3,7 @@
 use crate::{fail, parse, usage};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, group, link::Header};
-use dataflag::window::{Access, Device, Guarantees, Order, Selection, Spec};
+use dataflag::window::{Access, AnyWindow, Guarantees, OpenOptions, Order, Spec};
 use dataflag::{ErrorKind, Side};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -50,7 +50,7 @@ impl WindowArgs {
     }
 
     /// Opens the window, and the peer's if it has one of its own.
-    pub(crate) fn open(&self, read_only: bool) -> Result<(Device, Option<Device>)> {
+    pub(crate) fn open(&self, read_only: bool) -> Result<(AnyWindow, Option<AnyWindow>)> {
         self.open_for(None, read_only)
     }
 
@@ -60,23 +60,24 @@ impl WindowArgs {
         &self,
         needed: Option<usize>,
         read_only: bool,
-    ) -> Result<(Device, Option<Device>)> {
+    ) -> Result<(AnyWindow, Option<AnyWindow>)> {
         let mut specs = [&self.window].into_iter().chain(&self.peer_window);
         let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
         if tuned && !specs.any(|spec| matches!(spec, Spec::Probe { .. })) {
             return Err(usage("--probe, --ap and --speed need a probe:CHIP@ADDRESS window"));
         }
-        let select = |spec: &Spec, offset: Option<u64>, size: Option<usize>| -> Result<Selection> {
-            let mut part = Selection::default();
-            (part.offset, part.size, part.read_only) = (offset.unwrap_or(0), size, read_only);
-            (part.probe, part.access_port, part.speed_khz) =
-                (self.probe.clone(), self.ap, self.speed);
-            if size.is_none() && !spec.has_size() {
-                part.size = Some(needed.map_or_else(|| self.link_size(spec, &part), Ok)?);
-            }
-            Ok(part)
-        };
-        let window = Device::open(&self.window, &select(&self.window, self.offset, self.size)?)?;
+        let select =
+            |spec: &Spec, offset: Option<u64>, size: Option<usize>| -> Result<OpenOptions> {
+                let mut part = OpenOptions::default();
+                (part.offset, part.size, part.read_only) = (offset.unwrap_or(0), size, read_only);
+                (part.probe, part.access_port, part.speed_khz) =
+                    (self.probe.clone(), self.ap, self.speed);
+                if size.is_none() && !spec.has_size() {
+                    part.size = Some(needed.map_or_else(|| self.link_size(spec, &part), Ok)?);
+                }
+                Ok(part)
+            };
+        let window = AnyWindow::open(&self.window, &select(&self.window, self.offset, self.size)?)?;
         let Some(peer) = &self.peer_window else { return Ok((window, None)) };
         let peer = window.open_beside(peer, &select(peer, self.peer_offset, None)?)?;
         Ok((window, Some(peer)))
@@ -85,7 +86,7 @@ impl WindowArgs {
     /// Waits until the peer's window holds the inbox of `side`. An end writes there unseen.
     pub(crate) fn await_peer_header(
         &self,
-        peer: &Device,
+        peer: &AnyWindow,
         side: Side,
         timeout: Option<Duration>,
     ) -> Result<()> {
@@ -114,11 +115,11 @@ impl WindowArgs {
     }
 
     /// The bytes that the header at the start of `part` stands for, or else room for a header.
-    fn link_size(&self, spec: &Spec, part: &Selection) -> Result<usize> {
+    fn link_size(&self, spec: &Spec, part: &OpenOptions) -> Result<usize> {
         const FRONT: usize = 512;
         let mut front = part.clone();
         (front.size, front.read_only) = (Some(FRONT), true);
-        let front = Device::open(spec, &front)?;
+        let front = AnyWindow::open(spec, &front)?;
         Ok(match Header::read(&front) {
             Ok(Header { side: Side::A, layout, .. }) if self.peer_window.is_none() => {
                 layout.window_size()

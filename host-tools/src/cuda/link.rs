@@ -7,7 +7,7 @@ use crate::window::{Claim, Guarantees, HostWindow, Mapped, Order, Window};
 use crate::{Backoff, Config, Error, ErrorKind, Layout, Options, Protocol, Result, Side};
 use crate::{Receiver, Sender};
 use dataflag_core::link::{self, Attach};
-use dataflag_core::{Error as CoreError, protocol::Choice, wait::Stop};
+use dataflag_core::{protocol::Choice, wait::Stop};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{path::Path, path::PathBuf, time::Duration};
 
@@ -57,7 +57,7 @@ impl Setup {
     pub fn check(&self) -> Result<()> {
         let (protocol, guarantees) = (self.layout.protocol, self.guarantees);
         self.layout.check()?;
-        protocol.check(guarantees).map_err(|unsound| Error::Link(CoreError::Unsound(unsound)))?;
+        protocol.check(guarantees)?;
         let spoken = match protocol {
             Protocol::Flagged(shape) => protocol == Protocol::LL || shape.flag() % 8 == 0,
             Protocol::Auto => guarantees.order() != Order::None,
@@ -75,13 +75,8 @@ impl Setup {
 
     /// Formats the file, unless it is something else or in use, and claims both its sides.
     fn claim(&self, path: &Path) -> Result<(Mapped, Vec<Claim>)> {
-        let Layout { protocol, slots, slot_size, .. } = self.layout;
-        let options = Options::new().protocol(protocol).slots(slots).slot_size(slot_size);
-        options.format_file(path, false)?;
-        // Those options know nothing of wider cache lines.
-        if Mapped::open(path)?.size() < self.layout.window_size() {
-            Mapped::resize(path, self.layout.window_size())?;
-        }
+        let options = Options::new().with_layout(self.layout).configure(|_| self.config());
+        options.format_file(path)?;
         let file = Mapped::open(path)?;
         let mut claims = Vec::new();
         for side in [Side::A, Side::B] {
@@ -102,7 +97,7 @@ pub(super) type Ends<P, Other> = (Sender<Pinned, P>, Receiver<Pinned, P>, Other)
 fn attach<P: Choice>(window: &Pinned, setup: &Setup) -> Result<Ends<P, link::Sender<Pinned>>> {
     link::format(window, &setup.layout)?;
     let options = Options::new().configure(|_| setup.config()).timeout(Duration::ZERO);
-    let mut host = options.attach::<_, P>(window.clone(), Side::A)?;
+    let mut host = options.attach_as::<_, P>(window.clone(), Side::A)?;
     let mut kernel = Attach::new(window.clone(), Side::B, setup.config());
     let (mut ours, mut theirs) = (None, None);
     // Each turn answers the other's last, and the handshake has three steps.
@@ -110,7 +105,7 @@ fn attach<P: Choice>(window: &Pinned, setup: &Setup) -> Result<Ends<P, link::Sen
         theirs = theirs.or(kernel.try_connect()?);
         if ours.is_none() {
             ours = host
-                .wait()
+                .connect()
                 .map(Some)
                 .or_else(|e| if e.is_timeout() { Ok(None) } else { Err(e) })?;
         }
@@ -139,7 +134,7 @@ impl Gpu {
         };
         let (mut tx, mut rx, half) = attach(&window, setup)?;
         let stream = Arc::new(Mutex::new(self.stream()?));
-        for wait in [tx.parts().1, rx.parts().1] {
+        for wait in [&mut tx.wait, &mut rx.wait] {
             let stream = Arc::downgrade(&stream);
             *wait = Backoff::new(setup.timeout).with_watch(move || {
                 // A stream that is locked is being launched on, or waited for.
@@ -172,6 +167,7 @@ pub struct KernelEnd {
     stream: Arc<Mutex<Stream>>,
     /// It can abort in the kernel's name.
     half: link::Sender<Pinned>,
+    #[cfg_attr(not(feature = "bench"), expect(dead_code))]
     window: Pinned,
     port: Port,
     _claims: Vec<Claim>,
@@ -184,7 +180,8 @@ impl KernelEnd {
     }
 
     /// The memory of the link: the inbox of side `a`, and then the kernel's.
-    pub fn window(&self) -> &Pinned {
+    #[cfg(feature = "bench")]
+    pub(super) fn window(&self) -> &Pinned {
         &self.window
     }
 

@@ -43,7 +43,7 @@ impl Gpu {
     }
 
     /// Pins a mapped `file`, which must be on tmpfs. Other processes can then watch it.
-    pub fn register(&self, file: Mapped) -> Result<Pinned> {
+    pub(super) fn register(&self, file: Mapped) -> Result<Pinned> {
         let (base, size, flags) = (file.as_ptr(), file.size(), sys::CU_MEMHOSTREGISTER_DEVICEMAP);
         let action = "share the file with the GPU, which takes one on tmpfs (/dev/shm) only";
         // SAFETY: the range is mapped, and `Pages` keeps it so until it has unregistered it.

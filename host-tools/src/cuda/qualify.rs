@@ -73,7 +73,7 @@ impl Gpu {
         let probe = Probe {
             area: if path == Path::BlockToBlock { own.address() } else { shared.address() },
             counts: counts.address(),
-            nanoseconds: options.each.as_nanos().try_into().unwrap_or(u64::MAX),
+            nanoseconds: options.time_per_test.as_nanos().try_into().unwrap_or(u64::MAX),
             width: width as u32,
             fenced: fenced.into(),
             reads: (path != Path::GpuToHost).into(),

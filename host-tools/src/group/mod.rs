@@ -21,23 +21,23 @@
 //! ```
 //!
 //! [`Group`] blocks and notices a dead rank. [`local`] runs all ranks on one thread, for the
-//! simulated fabric. [`inspect`](crate::inspect) says why a group is stuck. The [core](dataflag_core::group) has the
-//! calls that never block.
+//! simulated fabric. [`inspect`](crate::inspect) says why a group is stuck. The
+//! [core](dataflag_core::group) has the calls that never block.
 
 pub mod local;
 mod options;
 mod watch;
 
 pub use dataflag_core::group::{
-    Algorithm, Buffers, Call, Cause, Collective, Dispatch, Element, Failure, Float, Layout, Op,
-    Origin, Reduction, Routing, Type, bf16, f16, part,
+    Algorithm, Argument, Buffers, Call, Cause, Collective, Dispatch, Element, Failure, Float,
+    Layout, Op, Origin, Reduction, Routing, Type, UnknownName, bf16, f16, part,
 };
 pub use options::Options;
 
 use crate::window::{HostWindow, Mapped};
-use crate::{Error, ErrorKind, Fault, Protocol, Result, protocol::Choice};
-use dataflag_core::group::{self as bare, Argument, Combine};
-use std::{fmt::Display, ops::Range, path::Path};
+use crate::{Protocol, Result, protocol::Choice};
+use dataflag_core::group::{self as bare, Combine};
+use std::{ops::Range, path::Path};
 use watch::Watcher;
 
 /// One rank's membership of a group.
@@ -91,6 +91,7 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
     }
 
     /// The bytes of its callers' data that this rank has written to peers' slots since it joined.
+    #[doc(hidden)]
     pub fn payload_sent(&self) -> u64 {
         self.group.payload_sent()
     }
@@ -122,7 +123,26 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
     /// Sends each token to its experts, and returns how many rows came for this rank's.
     ///
     /// `arrived` gets each row, with its number and origin, as soon as it is whole, and may work on
-    /// it in place. The core's [`dispatch`](bare::Group::dispatch) has an example.
+    /// it in place.
+    ///
+    /// ```
+    /// use dataflag::group::{Dispatch, Group, Origin, Routing};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// let mut group = Group::join(dir.path().join("group"), 0, 1)?;
+    /// // One token of two elements, for experts 2 and 3 of 4. Expert `e` multiplies by `e`.
+    /// let (routing, token) = (Routing::new(4, 2, &[2, 3])?, [1.0f32, 10.0]);
+    /// let (mut rows, mut origins) = ([0.0; 2 * 2], [Origin::default(); 2]);
+    /// let dispatch = Dispatch::new(routing, 2, &token, &mut rows, &mut origins);
+    /// let count = group.dispatch(dispatch, |_, origin, row| {
+    ///     row.iter_mut().for_each(|x| *x *= origin.expert as f32);
+    /// })?;
+    ///
+    /// let mut out = [0.0; 2];
+    /// group.combine(routing, &[0.5, 1.0], 2, &origins[..count], &rows[..count * 2], &mut out)?;
+    /// assert_eq!(out, [4.0, 40.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn dispatch<T: Element>(
         &mut self,
         dispatch: Dispatch<'_, T>,
@@ -138,7 +158,8 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
         routing: Routing<'_>,
         weights: &[f32],
         width: usize,
-        (origins, rows): (&[Origin], &[T]),
+        origins: &[Origin],
+        rows: &[T],
         out: &mut [T],
     ) -> Result<()> {
         // A width that no buffer bears out is refused or unused, and needs no room.
@@ -149,7 +170,16 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
 
     /// Runs one epoch of the [LLA2A session](bare::Lla2a): sends each rank what `send` gives for
     /// it, and hands `recv` each rank's message, in rank order.
-    pub fn lla2a<'a>(
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let mut group = dataflag::group::Group::join(dir.path().join("group"), 0, 1)?;
+    /// let mut heard = Vec::new();
+    /// group.lla2a_exchange(|_to| b"ready", |from, bytes| heard.push((from, bytes.to_vec())))?;
+    /// assert_eq!(heard, [(0, b"ready".to_vec())]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn lla2a_exchange<'a>(
         &mut self,
         send: impl Fn(usize) -> &'a [u8],
         recv: impl FnMut(usize, &[u8]),
@@ -160,28 +190,5 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
     /// Ends the group, so that the other ranks' operations fail and name this one.
     pub fn abort(&mut self) {
         self.group.abort();
-    }
-}
-
-impl<E: Display> From<bare::Error<E>> for Error {
-    #[cold]
-    fn from(error: bare::Error<E>) -> Self {
-        let kind = match error {
-            bare::Error::Link(error) => return error.into(),
-            bare::Error::Argument(_) => ErrorKind::Usage,
-            bare::Error::Failed(failure) => match failure.cause {
-                Cause::Disagrees(_) | Cause::Overflow => ErrorKind::Usage,
-                Cause::Broken(Fault::Corrupt) => ErrorKind::WrongData,
-                _ => ErrorKind::Peer,
-            },
-            _ => ErrorKind::Peer,
-        };
-        Self::new(kind, error)
-    }
-}
-
-impl From<Argument> for Error {
-    fn from(argument: Argument) -> Self {
-        Self::new(ErrorKind::Usage, argument)
     }
 }

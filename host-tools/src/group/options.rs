@@ -51,14 +51,12 @@ impl Options {
 
     /// Sets how many messages can be in flight from each rank to each other.
     pub fn slots(self, slots: usize) -> Self {
-        let config = self.config.slots(slots.try_into().unwrap_or(u32::MAX));
-        Self { slots: Some(slots), config, ..self }
+        Self { slots: Some(slots), config: self.config.slots(slots), ..self }
     }
 
     /// Sets the size of the pieces in which data goes.
     pub fn slot_size(self, bytes: usize) -> Self {
-        let config = self.config.slot_size(bytes.try_into().unwrap_or(u32::MAX));
-        Self { slot_size: Some(bytes), config, ..self }
+        Self { slot_size: Some(bytes), config: self.config.slot_size(bytes), ..self }
     }
 
     /// Sets the length of the longest LLA2A message.
@@ -109,24 +107,33 @@ impl Options {
         rank: usize,
         ranks: usize,
     ) -> Result<Group<Mapped, P>> {
-        let (path, fixed) = (path.as_ref(), P::adopt(self.protocol).err());
-        let layout = fixed.into_iter().fold(self.clone(), Self::protocol).layout(ranks);
-        layout.check::<std::convert::Infallible>()?;
+        let (path, mut layout) = (path.as_ref(), self.layout(ranks));
+        layout.link = crate::link::layout_for::<P>(layout.link);
+        layout.check()?;
         check_rank(rank, ranks)?;
         Mapped::create(path, layout.window_size(), |window| Ok(bare::format(window, &layout)?))?;
         let window = Mapped::open(path)?;
         if let Err(bare::Error::Link(CoreError::Header(why))) = Header::read(&window) {
             let message = match why {
-                HeaderError::Kind(1) => format!("{} holds a link, not a group", path.display()),
+                HeaderError::Kind(kind) => format!("{} holds {kind}, not a group", path.display()),
                 _ => format!("{}: {why}", path.display()),
             };
             return Err(Error::new(ErrorKind::Io, message));
         }
-        self.join_window(window, rank, ranks)
+        self.join_window_as(window, rank, ranks)
     }
 
     /// Joins as `rank` of `ranks` in any `window` that is [formatted](bare::format) as a group.
-    pub fn join_window<W: HostWindow, P: Choice>(
+    pub fn join_window<W: HostWindow>(
+        &self,
+        window: W,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Group<W>> {
+        self.join_window_as(window, rank, ranks)
+    }
+
+    fn join_window_as<W: HostWindow, P: Choice>(
         &self,
         window: W,
         rank: usize,

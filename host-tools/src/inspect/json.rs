@@ -1,7 +1,7 @@
 //! The JSON forms of the core's types.
 
 use dataflag_core::link::{Layout, Status};
-use dataflag_core::{group, window::Guarantees};
+use dataflag_core::{Fault, group, window::Guarantees};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 use std::fmt::Display;
 
@@ -23,13 +23,21 @@ pub(super) fn optional_text<S: Serializer>(value: &Option<impl Display>, seriali
     value.as_ref().map(ToString::to_string).serialize(serializer)
 }
 
+pub(super) fn fault<S: Serializer>(fault: &Option<Fault>, serializer: S) -> Done<S> {
+    let code = match *fault {
+        Some(Fault::Aborted(code) | Fault::PeerAborted(code)) => Some(code),
+        _ => None,
+    };
+    object!(serializer, fault: fault.map(Fault::name), abort_code: code)
+}
+
 pub(super) fn layout<S: Serializer>(layout: &Layout, serializer: S) -> Done<S> {
     object!(serializer,
         protocol: layout.protocol.to_string(),
         slots: layout.slots,
         slot_size: layout.slot_size,
         inbox_size: layout.inbox_size(),
-        cache_line: layout.line,
+        cache_line: layout.cache_line,
         epoch_bits: layout.epoch_bits,
         start_epoch: layout.start_epoch,
     )

@@ -33,6 +33,7 @@ pub use locate::find_header;
 pub use report::{Direction, End, Life, Link, Report, State};
 pub use slots::{Run, Slot, SlotState};
 
+use crate::Result;
 use crate::window::{Backing, HostWindow};
 use activity::{Activity, Pulse};
 use dataflag_core::link::Side;
@@ -64,22 +65,25 @@ impl<W: HostWindow> Inspector<W> {
     /// Watches a live window for `interval`. An end that does not poll meanwhile stands still.
     ///
     /// A file that no process shares counts as an image, in which a still heartbeat means nothing.
-    pub fn observe(&self, interval: Duration) -> Result<Report, W::Error> {
-        let (activity, sight) = self.watch(interval, || self.look())?;
+    pub fn observe(&self, interval: Duration) -> Result<Report> {
+        let (activity, sight) = self.watch(interval, || self.look()).map_err(Into::into)?;
         Ok(sight.report(activity.as_ref()))
     }
 
     /// Reads a dump or a raw memory image. Only a dump tells whether the ends were running.
-    pub fn image(&self) -> Result<Report, W::Error> {
-        Ok(self.look()?.report(Activity::recorded(&self.window)?.as_ref()))
+    pub fn image(&self) -> Result<Report> {
+        let activity = Activity::recorded(&self.window).map_err(Into::into)?;
+        Ok(self.look().map_err(Into::into)?.report(activity.as_ref()))
     }
 
     /// Whether the window ends in the record that [`Inspector::dump`] appends.
+    #[doc(hidden)]
     pub fn is_dump(&self) -> Result<bool, W::Error> {
         Ok(Activity::recorded(&self.window)?.is_some())
     }
 
     /// How many bytes from the window's start hold valid inboxes, if any do.
+    #[doc(hidden)]
     pub fn extent(&self) -> Result<Option<usize>, W::Error> {
         if let Some(Ok(group)) = Group::read(&self.window)? {
             return Ok(Some(group.layout.window_size()));
@@ -92,7 +96,27 @@ impl<W: HostWindow> Inspector<W> {
     ///
     /// With an `interval`, it also watches for that long, and appends a record of what moved, from
     /// which [`Inspector::image`] tells a live end from a dead or hung one.
-    pub fn dump(
+    ///
+    /// ```
+    /// use dataflag::{Options, inspect::Inspector, window::Mapped};
+    /// use std::{fs::File, time::Duration};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let (path, dump) = (dir.path().join("link"), dir.path().join("dump"));
+    /// Options::new().slots(2).create(&path)?;
+    /// let live = Inspector::new(Mapped::open(&path)?);
+    /// live.dump(Some(Duration::from_millis(10)), &mut File::create(&dump)?)?;
+    ///
+    /// let report = Inspector::new(Mapped::open(&dump)?).image()?;
+    /// assert_eq!(report.link.map(|link| link.layout.slots), Some(2));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn dump(&self, interval: Option<Duration>, out: &mut impl io::Write) -> Result<()> {
+        let written = self.write_dump(interval, out).map_err(Into::into)?;
+        written.and_then(|()| out.flush()).map_err(crate::Error::io("cannot write the dump"))
+    }
+
+    fn write_dump(
         &self,
         interval: Option<Duration>,
         out: &mut impl io::Write,

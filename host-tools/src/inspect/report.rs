@@ -50,7 +50,7 @@ pub struct End {
     /// Whether it still runs.
     pub life: Life,
     /// What ended its latest session, if anything did.
-    #[cfg_attr(feature = "serde", serde(serialize_with = "json::optional_text"))]
+    #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "json::fault"))]
     pub fault: Option<Fault>,
     /// The words of its inbox.
     #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "json::status"))]

@@ -74,6 +74,7 @@ pub(super) fn describe(runs: &[Run]) -> String {
 
 impl Slot {
     /// The slot's blocks in at most `width` characters: `#` has arrived, `.` has not, `+` is both.
+    #[doc(hidden)]
     pub fn picture(&self, width: usize) -> String {
         let total: usize = self.blocks.iter().map(|run| run.count).sum();
         let cells = total.min(width);
@@ -117,7 +118,8 @@ impl fmt::Display for Finding {
 }
 
 impl End {
-    /// What it has been waiting for since its last message: `message`, `credit`, `both` or `-`.
+    /// What it has been waiting for since its last message: `peer`, `message`, `credit`, `both` or `-`.
+    #[doc(hidden)]
     pub fn awaits(&self) -> &'static str {
         match (self.status.receiver.waiting, self.status.sender.waiting) {
             _ if self.state == State::Attaching => "peer",
@@ -173,7 +175,12 @@ impl fmt::Display for Link {
         let layout = &self.layout;
         let slots = plural(layout.slots as u64, "slot");
         writeln!(f, "link: {}, {slots} of {} B each way", layout.protocol, layout.slot_size)?;
-        write!(f, "  inboxes of {} B, cache lines of {} B, ", layout.inbox_size(), layout.line)?;
+        write!(
+            f,
+            "  inboxes of {} B, cache lines of {} B, ",
+            layout.inbox_size(),
+            layout.cache_line
+        )?;
         writeln!(f, "{}-bit epochs from {}\n", layout.epoch_bits, layout.start_epoch)?;
         writeln!(
             f,

@@ -3,7 +3,7 @@
 use super::{Options, Receiver, Sender};
 use crate::window::{Backing, Claim, HostWindow};
 use crate::{Backoff, Error, ErrorKind, Fault, Protocol, Result, Side};
-use dataflag_core::link::{Attach, Header, Status};
+use dataflag_core::link::{self, Attach, Header, Status};
 use dataflag_core::wait::{Stop, Wait};
 use dataflag_core::{Error as CoreError, protocol::Choice};
 use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering};
@@ -43,8 +43,8 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         let mut status = None;
         if let Ok(header) = Header::read(&window) {
             options.config.check(&header.layout, &window, peer.as_ref().unwrap_or(&window))?;
-            let size = header.layout.inbox_size();
-            let inbox = window.part(if peer.is_none() { side as usize * size } else { 0 }, size);
+            let inbox =
+                if peer.is_none() { link::inbox(&window, side).ok() } else { Some(window.clone()) };
             status = inbox.and_then(|inbox| Status::read(&inbox).ok());
         }
 
@@ -76,7 +76,7 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
 
     /// Waits for the peer, and returns this end's halves. After a timeout it can be called again,
     /// and once a session has ended and its halves are dropped, it starts the next.
-    pub fn wait(&mut self) -> Result<(Sender<W, P>, Receiver<W, P>)> {
+    pub fn connect(&mut self) -> Result<(Sender<W, P>, Receiver<W, P>)> {
         let (mut wait, mut looked, mut stop) = (self.backoff(false), Instant::now(), Ok(()));
         let mut round = 0;
         self.attach.again();

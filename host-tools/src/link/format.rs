@@ -24,15 +24,27 @@ impl Options {
 
     /// Makes the file at `path` a link, and creates or resizes it as needed.
     ///
-    /// Without `force`, a file that is not a window, or whose link is in use, is left alone.
-    pub fn format_file(&self, path: impl AsRef<Path>, force: bool) -> Result<()> {
+    /// Without [`Options::overwrite`], a file that is not a window, or whose link is in use, is
+    /// left alone.
+    ///
+    /// ```
+    /// use dataflag::{Error, Options};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let path = dir.path().join("notes");
+    /// std::fs::write(&path, "not a window")?;
+    /// assert!(matches!(Options::new().format_file(&path), Err(Error::Occupied { .. })));
+    /// Options::new().overwrite().format_file(&path)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn format_file(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         self.check()?;
         if self.create(path)? {
             return Ok(());
         }
         let window = Mapped::open(path)?;
-        let (claims, idle) = take_over(&window, force)?;
+        let (claims, idle) = take_over(&window, self.overwrite)?;
         // A longer file may be a RAM image, of which the window is only the start.
         let whole =
             Header::read(&window).is_ok_and(|old| old.layout.window_size() == window.size());
@@ -42,15 +54,16 @@ impl Options {
             Mapped::resize(path, size)?;
         }
         drop(claims);
-        self.format(&Mapped::open(path)?, true)
+        self.clone().overwrite().format(&Mapped::open(path)?)
     }
 
     /// Formats any window as a link, which ends any session in it.
     ///
-    /// Without `force`, a link in use is left alone, and so is a file that is not a window.
-    pub fn format<W: HostWindow>(&self, window: &W, force: bool) -> Result<()> {
+    /// Without [`Options::overwrite`], a link in use is left alone, and so is a file that is not a
+    /// window.
+    pub fn format<W: HostWindow>(&self, window: &W) -> Result<()> {
         self.check_fits(window, self.layout.window_size())?;
-        let _claims = take_over(window, force)?;
+        let _claims = take_over(window, self.overwrite)?;
         let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
         for offset in [0, old, self.layout.inbox_size()] {
             if let Some(inbox) = window.part(offset, PREAMBLE) {
@@ -61,21 +74,15 @@ impl Options {
     }
 
     /// Like [`Options::format`], for a link whose inboxes lie in different windows.
-    pub fn format_split<W: HostWindow>(&self, a: &W, b: &W, force: bool) -> Result<()> {
+    pub fn format_split<W: HostWindow>(&self, a: &W, b: &W) -> Result<()> {
         self.check_fits(a, self.layout.inbox_size())?;
         self.check_fits(b, self.layout.inbox_size())?;
-        let _claims = (take_over(a, force)?, take_over(b, force)?);
+        let _claims = (take_over(a, self.overwrite)?, take_over(b, self.overwrite)?);
         for (inbox, side) in [(b, Side::B), (a, Side::A)] {
             clear(inbox)?;
             link::format_inbox(inbox, side, &self.layout)?;
         }
         Ok(())
-    }
-
-    /// Sets the width of the epochs and the first one, for a window that these options format.
-    pub fn epochs(mut self, bits: u8, start: u32) -> Self {
-        self.layout = self.layout.with_epochs(bits, start);
-        self
     }
 
     /// Refuses a layout that no file could hold, or that these very options could not attach to.
@@ -107,7 +114,7 @@ fn clear<W: HostWindow>(inbox: &W) -> Result<()> {
 }
 
 /// Takes both ends' claims, if the window may be formatted. Also says whether nobody uses it.
-fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool)> {
+fn take_over<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Claim>, bool)> {
     let backing = window.backing();
     let name =
         backing.as_ref().map_or("the window".into(), |file| file.path().display().to_string());
@@ -122,10 +129,9 @@ fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool
             }
         }
         Err(CoreError::Header(why))
-            if !force && backing.as_ref().is_some_and(|file| file.reveals_death()) =>
+            if !overwrite && backing.as_ref().is_some_and(|file| file.reveals_death()) =>
         {
-            let message = format!("{name}: {why}; --force overwrites it");
-            return Err(Error::new(ErrorKind::Io, message));
+            return Err(Error::Occupied { in_use: false, reason: format!("{name}: {why}") });
         }
         Err(CoreError::Header(_)) => {}
         Err(error) => return Err(error.into()),
@@ -138,9 +144,9 @@ fn take_over<W: HostWindow>(window: &W, force: bool) -> Result<(Vec<Claim>, bool
             claims.push(claim);
         }
     }
-    if !idle && !force {
-        let message = format!("{name} holds a link that is in use; --force ends it");
-        return Err(Error::new(ErrorKind::Usage, message));
+    if !idle && !overwrite {
+        let reason = format!("{name} holds a link that is in use");
+        return Err(Error::Occupied { in_use: true, reason });
     }
     Ok((claims, idle))
 }

@@ -1,8 +1,8 @@
 //! The two halves of an attached end, each with its wait policy.
 
-use crate::window::{HostWindow, Mapped};
+use crate::window::{Guarantees, HostWindow, Mapped};
 use crate::{Backoff, Protocol, Result};
-use dataflag_core::{Error as CoreError, link, protocol::Choice};
+use dataflag_core::{Error as CoreError, link, protocol::Choice, wait::Wait};
 use std::{io, time::Duration};
 
 /// The sending half of an end: messages, or with [`io::Write`] a stream of bytes.
@@ -26,7 +26,8 @@ use std::{io, time::Duration};
 #[derive(Debug)]
 pub struct Sender<W = Mapped, P = Protocol> {
     inner: link::Sender<W, P>,
-    wait: Backoff,
+    /// It keeps the claim on the end, too.
+    pub(crate) wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Sender<W, P> {
@@ -42,6 +43,21 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
     /// The link's protocol.
     pub fn protocol(&self) -> Protocol {
         self.inner.protocol()
+    }
+
+    /// The guarantees of this direction: the weaker of what the two ends stated.
+    pub fn guarantees(&self) -> Guarantees {
+        self.inner.guarantees()
+    }
+
+    /// How many messages this session has sent.
+    pub fn sent(&self) -> u64 {
+        self.inner.sent()
+    }
+
+    /// A lower bound on how many of them the peer has consumed.
+    pub fn consumed(&self) -> u64 {
+        self.inner.consumed()
     }
 
     /// Sends `data` as one message, once a slot is free.
@@ -77,7 +93,7 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
     }
 
     /// The core's sender and the wait policy, for reservations and everything else.
-    pub fn parts(&mut self) -> (&mut link::Sender<W, P>, &mut Backoff) {
+    pub fn parts(&mut self) -> (&mut link::Sender<W, P>, &mut (impl Wait + use<W, P>)) {
         (&mut self.inner, &mut self.wait)
     }
 }
@@ -103,7 +119,7 @@ impl<W: HostWindow, P: Choice> io::Write for Sender<W, P> {
 #[derive(Debug)]
 pub struct Receiver<W = Mapped, P = Protocol> {
     inner: link::Receiver<W, P>,
-    wait: Backoff,
+    pub(crate) wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Receiver<W, P> {
@@ -114,6 +130,21 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
     /// The longest message.
     pub fn capacity(&self) -> usize {
         self.inner.capacity()
+    }
+
+    /// The link's protocol.
+    pub fn protocol(&self) -> Protocol {
+        self.inner.protocol()
+    }
+
+    /// The guarantees of this direction: the weaker of what the two ends stated.
+    pub fn guarantees(&self) -> Guarantees {
+        self.inner.guarantees()
+    }
+
+    /// How many messages this session has consumed.
+    pub fn consumed(&self) -> u64 {
+        self.inner.consumed()
     }
 
     /// Receives the next message into `buf`, and returns its length.
@@ -148,7 +179,7 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
     }
 
     /// The core's receiver and the wait policy, to read a message that is still arriving.
-    pub fn parts(&mut self) -> (&mut link::Receiver<W, P>, &mut Backoff) {
+    pub fn parts(&mut self) -> (&mut link::Receiver<W, P>, &mut (impl Wait + use<W, P>)) {
         (&mut self.inner, &mut self.wait)
     }
 }

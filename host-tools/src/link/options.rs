@@ -29,6 +29,7 @@ use std::{path::Path, time::Duration};
 pub struct Options {
     pub(super) config: Config,
     pub(super) layout: Layout,
+    pub(super) overwrite: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) cancel: Option<Arc<AtomicBool>>,
 }
@@ -43,7 +44,7 @@ impl Options {
     /// Options that adopt everything, and wait for as long as the peer lives.
     pub fn new() -> Self {
         let layout = Layout::new(Protocol::Auto, 64, 8 << 10);
-        Self { config: Config::new(), layout, timeout: None, cancel: None }
+        Self { config: Config::new(), layout, overwrite: false, timeout: None, cancel: None }
     }
 
     /// Sets the protocol.
@@ -55,13 +56,24 @@ impl Options {
     /// Sets how many messages can be in flight each way.
     pub fn slots(mut self, slots: usize) -> Self {
         self.layout.slots = slots;
-        self.configure(|config| config.slots(slots.try_into().unwrap_or(u32::MAX)))
+        self.configure(|config| config.slots(slots))
     }
 
     /// Sets the length of the longest message.
     pub fn slot_size(mut self, bytes: usize) -> Self {
         self.layout.slot_size = bytes;
-        self.configure(|config| config.slot_size(bytes.try_into().unwrap_or(u32::MAX)))
+        self.configure(|config| config.slot_size(bytes))
+    }
+
+    /// Sets the whole layout. Its cache line and epochs only shape a window that is formatted.
+    pub fn with_layout(self, layout: Layout) -> Self {
+        let options = Self { layout, ..self };
+        options.protocol(layout.protocol).slots(layout.slots).slot_size(layout.slot_size)
+    }
+
+    /// Lets the calls that format end a link that is in use, and overwrite a file that is no link.
+    pub fn overwrite(self) -> Self {
+        Self { overwrite: true, ..self }
     }
 
     /// Bounds each wait for the peer.
@@ -91,22 +103,42 @@ impl Options {
         self.open_as(path, side)
     }
 
-    /// Like [`Options::open`], with the protocol fixed at compile time.
+    /// Like [`Options::open`], with the protocol, or the [whole layout](crate::protocol::Fixed),
+    /// fixed at compile time.
     pub fn open_as<P: Choice>(
         &self,
         path: impl AsRef<Path>,
         side: Side,
     ) -> Result<(Sender<Mapped, P>, Receiver<Mapped, P>)> {
-        let fixed = P::adopt(self.layout.protocol).err();
-        let options = fixed.map_or(self.clone(), |protocol| self.clone().protocol(protocol));
-        options.create(&path)?;
+        Self { layout: super::layout_for::<P>(self.layout), ..self.clone() }.create(&path)?;
         let window = Mapped::open(path)?;
         super::format::check_file(&window)?;
-        self.attach(window, side)?.wait()
+        self.attach_as(window, side)?.connect()
     }
 
     /// Claims `side` of the link in any `window`, and gets ready to attach.
-    pub fn attach<W: HostWindow, P: Choice>(
+    ///
+    /// ```
+    /// use dataflag::window::{AnyWindow, OpenOptions};
+    /// use dataflag::{Options, Side};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let name = dir.path().join("link").display().to_string();
+    /// # let peer = name.clone();
+    /// # Options::new().create(&name)?;
+    /// # std::thread::spawn(move || Options::new().open(peer, Side::B)?.0.send(b"hello"));
+    /// // The name could as well be "pci:03:00.0/2", with firmware as side b.
+    /// let window = AnyWindow::open(&name.parse()?, &OpenOptions::new())?;
+    /// let (_tx, mut rx) = Options::new().attach(window, Side::A)?.connect()?;
+    /// assert_eq!(rx.recv_vec()?, b"hello");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn attach<W: HostWindow>(&self, window: W, side: Side) -> Result<Attaching<W>> {
+        self.attach_as(window, side)
+    }
+
+    /// Like [`Options::attach`], with the protocol fixed at compile time.
+    pub fn attach_as<W: HostWindow, P: Choice>(
         &self,
         window: W,
         side: Side,
@@ -115,12 +147,25 @@ impl Options {
     }
 
     /// Like [`Options::attach`], where the peer's inbox lies in other memory.
-    pub fn attach_split<W: HostWindow, P: Choice>(
+    ///
+    /// ```
+    /// use dataflag::{Options, Side, window::Memory};
+    ///
+    /// static MEMORIES: [Memory<4096>; 2] = [const { Memory::new() }; 2];
+    /// let [a, b] = MEMORIES.each_ref().map(Memory::window);
+    /// Options::new().slots(2).slot_size(64).format_split(&a, &b)?;
+    ///
+    /// std::thread::spawn(move || Options::new().attach_split(b, a, Side::B)?.connect()?.0.send(b"hi"));
+    /// let (_tx, mut rx) = Options::new().attach_split(a, b, Side::A)?.connect()?;
+    /// assert_eq!(rx.recv_vec()?, b"hi");
+    /// # Ok::<(), dataflag::Error>(())
+    /// ```
+    pub fn attach_split<W: HostWindow>(
         &self,
         inbox: W,
         peer_inbox: W,
         side: Side,
-    ) -> Result<Attaching<W, P>> {
+    ) -> Result<Attaching<W>> {
         Attaching::new(self, inbox, Some(peer_inbox), side)
     }
 }

@@ -3,16 +3,14 @@
 //! The log is a ring in the firmware's RAM, so any window on that RAM will do, and so will a dump.
 //!
 //! ```no_run
-//! use dataflag::logs::{Image, Reader};
-//! use dataflag::window::Window;
+//! use dataflag::logs::{Elf, Reader};
+//! use dataflag::window::Mapped;
 //!
-//! fn print(ram: impl Window<Error: Into<dataflag::Error>>) -> dataflag::Result<()> {
-//!     let image = Image::open("firmware.elf")?;
-//!     for entry in Reader::new(ram, &image, None)?.peek()? {
-//!         println!("{:?}", entry.text);
-//!     }
-//!     Ok(())
+//! let elf = Elf::open("firmware.elf")?;
+//! for entry in Reader::new(Mapped::open("ram.bin")?, &elf, None)?.peek()? {
+//!     println!("{:?}", entry.text);
 //! }
+//! # Ok::<(), dataflag::Error>(())
 //! ```
 
 mod rtt;
@@ -23,13 +21,13 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use std::{fmt, fs, path::Path};
 
 /// What a firmware's ELF file says about its log: where it lies, and the text that it leaves out.
-pub struct Image {
+pub struct Elf {
     table: Table,
     locations: Locations,
     block: rtt::Block,
 }
 
-impl Image {
+impl Elf {
     /// Reads the ELF file at `path`, which must be that of the firmware that runs.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display();
@@ -52,7 +50,7 @@ impl Image {
         let initial =
             section.and_then(|it| it.data_range(block.address, block.fixed() as u64).ok()?);
         block.expect(initial.unwrap_or_default());
-        // They come from debug information, which an image need not have.
+        // They come from debug information, which an ELF file need not have.
         let locations = table.get_locations(&bytes).unwrap_or_default();
         Ok(Self { table, locations, block })
     }
@@ -69,9 +67,9 @@ impl Image {
     }
 }
 
-impl fmt::Debug for Image {
+impl fmt::Debug for Elf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Image").field("block", &self.block).finish_non_exhaustive()
+        f.debug_struct("Elf").field("block", &self.block).finish_non_exhaustive()
     }
 }
 
@@ -86,7 +84,7 @@ pub struct Entry {
     pub timestamp: Option<String>,
     /// The message.
     pub text: String,
-    /// The source file that logged it, if the image has debug information.
+    /// The source file that logged it, if the ELF file has debug information.
     pub file: Option<String>,
     /// Its line there.
     pub line: Option<u64>,
@@ -101,7 +99,7 @@ impl Entry {
 /// Reads the log of a firmware through a window on its RAM. It never makes the firmware wait.
 pub struct Reader<'a, W> {
     channel: rtt::Channel<W>,
-    image: &'a Image,
+    elf: &'a Elf,
     /// It holds the start of a message whose end is still to come.
     decoder: Box<dyn StreamDecoder + Send + Sync + 'a>,
 }
@@ -111,36 +109,32 @@ impl<'a, W: Window<Error: Into<Error>>> Reader<'a, W> {
     ///
     /// Without a `base`, it tries each one that is a multiple of 4 KiB, and so reads one word in
     /// every 4 KiB of the window.
-    pub fn new(window: W, image: &'a Image, base: Option<u64>) -> Result<Self> {
-        let channel = rtt::Channel::find(window, &image.block, base)?;
-        Ok(Self { channel, image, decoder: image.table.new_stream_decoder() })
+    pub fn new(window: W, elf: &'a Elf, base: Option<u64>) -> Result<Self> {
+        let channel = rtt::Channel::find(window, &elf.block, base)?;
+        Ok(Self { channel, elf, decoder: elf.table.new_stream_decoder() })
     }
 
     /// The messages that nobody has taken yet. It writes nothing.
     pub fn peek(&self) -> Result<Vec<Entry>> {
-        decode(self.image, &mut *self.image.table.new_stream_decoder(), &self.channel.unread()?)
+        decode(self.elf, &mut *self.elf.table.new_stream_decoder(), &self.channel.unread()?)
     }
 
     /// Takes the messages that nobody has taken yet, which frees their room in the ring.
     pub fn take(&mut self) -> Result<Vec<Entry>> {
         let unread = self.channel.unread()?;
         self.channel.consume(&unread)?;
-        decode(self.image, &mut *self.decoder, &unread)
+        decode(self.elf, &mut *self.decoder, &unread)
     }
 }
 
 impl<W> fmt::Debug for Reader<'_, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").field("image", self.image).finish_non_exhaustive()
+        f.debug_struct("Reader").field("elf", self.elf).finish_non_exhaustive()
     }
 }
 
-fn decode(
-    image: &Image,
-    decoder: &mut dyn StreamDecoder,
-    unread: &rtt::Unread,
-) -> Result<Vec<Entry>> {
-    let (mut entries, framed) = (Vec::new(), image.table.encoding().can_recover());
+fn decode(elf: &Elf, decoder: &mut dyn StreamDecoder, unread: &rtt::Unread) -> Result<Vec<Entry>> {
+    let (mut entries, framed) = (Vec::new(), elf.table.encoding().can_recover());
     match unread.lapped.as_deref().filter(|_| framed) {
         Some(ring) => {
             entries.push(Entry::lost("older messages were overwritten"));
@@ -152,7 +146,7 @@ fn decode(
     let damaged = "a message is damaged, or the ELF file is not this firmware's";
     loop {
         match decoder.decode() {
-            Ok(frame) => entries.push(image.entry(&frame)),
+            Ok(frame) => entries.push(elf.entry(&frame)),
             Err(DecodeError::UnexpectedEof) => return Ok(entries),
             Err(DecodeError::Malformed) if framed => entries.push(Entry::lost(damaged)),
             Err(DecodeError::Malformed) => return Err(Error::new(ErrorKind::WrongData, damaged)),

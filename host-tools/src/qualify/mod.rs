@@ -10,12 +10,12 @@
 //! # let dir = tempfile::tempdir()?;
 //! # let path = dir.path().join("link");
 //! dataflag::Options::new().create(&path)?;
-//! let peer = End::claim(Mapped::open(&path)?, None, Side::B)?;
+//! let peer = End::claim(Mapped::open(&path)?, Side::B)?;
 //! std::thread::spawn(move || peer.serve(None));
 //!
 //! let mut options = Options::default();
-//! options.each = std::time::Duration::from_millis(1);
-//! let report = End::claim(Mapped::open(&path)?, None, Side::A)?.lead(&options, |_, _| true)?;
+//! options.time_per_test = std::time::Duration::from_millis(1);
+//! let report = End::claim(Mapped::open(&path)?, Side::A)?.lead(&options, |_, _| true)?;
 //! assert!(!report.refutes_stated(), "{report}");
 //! # Ok::<(), std::io::Error>(())
 //! ```
@@ -47,14 +47,18 @@ pub struct Options {
     /// The guarantees to judge, in place of those that a link would assume.
     pub stated: Option<Guarantees>,
     /// How long each test runs.
-    pub each: Duration,
+    pub time_per_test: Duration,
     /// How long the peer may take to answer.
     pub timeout: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { stated: None, each: Duration::from_millis(100), timeout: Duration::from_secs(5) }
+        Self {
+            stated: None,
+            time_per_test: Duration::from_millis(100),
+            timeout: Duration::from_secs(5),
+        }
     }
 }
 
@@ -70,10 +74,19 @@ pub struct End<W> {
 }
 
 impl<W: HostWindow> End<W> {
-    /// Claims `side` of the link in `window`. With a `peer_inbox`, that is this end's inbox alone.
+    /// Claims `side` of the link in `window`.
     ///
     /// Nothing is written yet. It fails unless both headers are valid and the side is free.
-    pub fn claim(window: W, peer_inbox: Option<W>, side: Side) -> Result<Self> {
+    pub fn claim(window: W, side: Side) -> Result<Self> {
+        Self::new(window, None, side)
+    }
+
+    /// Like [`End::claim`], where the peer's inbox lies in other memory.
+    pub fn claim_split(inbox: W, peer_inbox: W, side: Side) -> Result<Self> {
+        Self::new(inbox, Some(peer_inbox), side)
+    }
+
+    fn new(window: W, peer_inbox: Option<W>, side: Side) -> Result<Self> {
         let size = Header::read(&window)?.layout.inbox_size();
         let inbox_of = |window: &W, owner: Side| -> Result<W> {
             let at = if peer_inbox.is_none() { owner as usize * size } else { 0 };
@@ -99,6 +112,7 @@ impl<W: HostWindow> End<W> {
     }
 
     /// Whether this is a plain file with neither firmware nor a process at its other end.
+    #[doc(hidden)]
     pub fn lacks_peer(&self) -> Result<bool> {
         let plain = self.inbox.backing().is_some_and(|file| file.reveals_death());
         let Some(file) = self.peer_file.as_ref().filter(|file| plain && file.reveals_death())
@@ -167,7 +181,8 @@ impl<W: HostWindow> Session<'_, W> {
         self.answer(
             "does not answer: it must run `dataflag qualify --serve`, or step a `qualify::Peer`",
         )?;
-        let passes = self.options.each.div_duration_f64(LONGEST_RUN).ceil().max(1.0) as u32;
+        let passes =
+            self.options.time_per_test.div_duration_f64(LONGEST_RUN).ceil().max(1.0) as u32;
         let (mut done, total) = (0, 2 * Test::all().count() * passes as usize);
         for direction in &mut report.directions {
             direction.trials.extend(Test::all().map(|t| Trial::new(t.promise(), t.width(), 0, 0)));
@@ -178,7 +193,7 @@ impl<W: HostWindow> Session<'_, W> {
                     if !progress(done, total) {
                         return Err(Error::Link(CoreError::Cancelled));
                     }
-                    let tally = self.run(test, outbound, self.options.each / passes)?;
+                    let tally = self.run(test, outbound, self.options.time_per_test / passes)?;
                     trial.samples += u64::from(tally.samples);
                     trial.violations += u64::from(tally.violations);
                     done += 1;

@@ -24,7 +24,7 @@ pub struct Trial {
 
 impl Trial {
     /// The outcome of a test of `promise` on blocks of `width` bytes.
-    pub const fn new(promise: Promise, width: usize, samples: u64, violations: u64) -> Self {
+    pub(crate) const fn new(promise: Promise, width: usize, samples: u64, violations: u64) -> Self {
         Self { promise, width, samples, violations }
     }
 
@@ -47,7 +47,7 @@ pub struct Direction {
 
 impl Direction {
     /// The `trials` of the direction `name`, of which a link would assume `stated`.
-    pub fn new(name: impl Into<String>, stated: Guarantees, trials: Vec<Trial>) -> Self {
+    pub(crate) fn new(name: impl Into<String>, stated: Guarantees, trials: Vec<Trial>) -> Self {
         Self { name: name.into(), stated, trials }
     }
 
@@ -98,20 +98,7 @@ impl Direction {
 
 /// What a qualification found. It displays as `dataflag qualify` prints it.
 ///
-/// ```
-/// use dataflag::qualify::{Direction, Promise, Report, Trial};
-/// use dataflag::{protocol::Protocol, window::{Guarantees, Order}};
-///
-/// let trials = vec![
-///     Trial::new(Promise::Atomic, 64, 1000, 0),
-///     Trial::new(Promise::Atomic, 128, 1000, 3),
-///     Trial::new(Promise::Ordered, 128, 1000, 1),
-///     Trial::new(Promise::Fenced, 128, 1000, 0),
-/// ];
-/// let report = Report::new(vec![Direction::new("out", Guarantees::new(8, Order::Fenced), trials)]);
-/// assert!(report.remains(Protocol::LINE) && !report.remains(Protocol::LL128));
-/// assert!(!report.refutes_stated());
-/// ```
+/// The [module's page](super) has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
@@ -121,7 +108,7 @@ pub struct Report {
 
 impl Report {
     /// A report on `directions`.
-    pub fn new(directions: Vec<Direction>) -> Self {
+    pub(crate) fn new(directions: Vec<Direction>) -> Self {
         Self { directions }
     }
 
@@ -202,7 +189,7 @@ mod json {
     impl Serialize for Trial {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let mut fields = serializer.serialize_struct("Trial", 4)?;
-            fields.serialize_field("promise", &format!("{:?}", self.promise).to_lowercase())?;
+            fields.serialize_field("promise", self.promise.name())?;
             fields.serialize_field("width", &self.width)?;
             fields.serialize_field("samples", &self.samples)?;
             fields.serialize_field("violations", &self.violations)?;
@@ -231,5 +218,24 @@ mod json {
             fields.serialize_field("caveat", &CAVEAT.replace('\n', " "))?;
             fields.end()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_remains_follows_from_the_widest_block_that_held() {
+        let trials = vec![
+            Trial::new(Promise::Atomic, 64, 1000, 0),
+            Trial::new(Promise::Atomic, 128, 1000, 3),
+            Trial::new(Promise::Ordered, 128, 1000, 1),
+            Trial::new(Promise::Fenced, 128, 1000, 0),
+        ];
+        let stated = Guarantees::new(8, Order::Fenced);
+        let report = Report::new(vec![Direction::new("out", stated, trials)]);
+        assert!(report.remains(Protocol::LINE) && !report.remains(Protocol::LL128));
+        assert!(!report.refutes_stated());
     }
 }

@@ -24,6 +24,28 @@
 //! });
 //! assert!(overtaken);
 //! ```
+//!
+//! A link on the same fabric delivers every byte, and the [`Inspector`](crate::inspect::Inspector)
+//! takes a port too:
+//!
+//! ```
+//! use dataflag::core::{link, wait::Polls};
+//! use dataflag::sim::{Fabric, Profile};
+//! use dataflag::window::{Guarantees, Order};
+//! use dataflag::{Layout, Protocol, inspect::Inspector};
+//!
+//! let layout = Layout::new(Protocol::Auto, 4, 256);
+//! let fabric = Fabric::new(7, layout.window_size());
+//! let ports = [(); 2].map(|()| fabric.port(Profile::new(Guarantees::new(4, Order::Fenced))));
+//! let [(mut tx, _), (_, mut rx)] = link::pair(ports.clone(), &layout)?;
+//!
+//! let mut buf = [0; 256];
+//! tx.send(b"through the worst", &mut Polls(10_000))?;
+//! let len = rx.recv(&mut buf, &mut Polls(10_000))?;
+//! assert_eq!(&buf[..len], b"through the worst");
+//! println!("{}", Inspector::new(ports[0].clone()).image()?);
+//! # Ok::<(), dataflag::Error>(())
+//! ```
 
 mod cache;
 mod flight;

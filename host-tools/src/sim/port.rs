@@ -1,7 +1,7 @@
 //! One participant's window on the fabric.
 
 use super::{Counts, Fabric, Mishap, state::State};
-use crate::window::{Access, Cache, Cached, Guarantees, Order, Window};
+use crate::window::{Access, Cache, Cached, Guarantees, HostWindow, Order, Window};
 use std::{cell::RefMut, ops::Range};
 
 /// Why the fabric refused an access.
@@ -48,7 +48,7 @@ impl Port {
 
     /// The same window with its cache cleaned and invalidated around every access.
     pub fn cached(self) -> Cached<Self, Hooks> {
-        let line = self.state().ends[self.id].profile.cache_line as u8;
+        let line = self.state().ends[self.id].profile.cache_line;
         Cached::new(self, Hooks(line))
     }
 
@@ -59,6 +59,16 @@ impl Port {
 
     /// Makes `mishap` strike after this many more `accesses`, in place of any that is planned.
     /// One that befalls a write waits for a write to this part of the memory.
+    ///
+    /// ```
+    /// use dataflag::sim::{Fabric, Mishap, Profile};
+    /// use dataflag::window::{Guarantees, Order, Window};
+    ///
+    /// let port = Fabric::new(1, 64).port(Profile::new(Guarantees::new(4, Order::Ordered)));
+    /// port.inject(Mishap::LinkDown, 1);
+    /// assert_eq!([port.load(0)?, port.load(0)?], [0, u32::MAX]);
+    /// # Ok::<(), dataflag::Error>(())
+    /// ```
     pub fn inject(&self, mishap: Mishap, accesses: u64) {
         let end = &mut self.state().ends[self.id];
         end.planned = Some((accesses, mishap));
@@ -207,9 +217,17 @@ impl Window for Port {
     }
 }
 
+impl HostWindow for Port {}
+
+impl From<PortError> for crate::Error {
+    fn from(error: PortError) -> Self {
+        crate::AccessError::new(error).into()
+    }
+}
+
 /// The clean and invalidate operations of a port's simulated cache.
 #[derive(Clone, Copy, Debug)]
-pub struct Hooks(u8);
+pub struct Hooks(usize);
 
 impl Hooks {
     fn maintain(port: &Port, offset: usize, len: usize, drop: bool) {
@@ -220,7 +238,7 @@ impl Hooks {
 }
 
 impl Cache<Port> for Hooks {
-    fn line(&self) -> u8 {
+    fn line_size(&self) -> usize {
         self.0
     }
 

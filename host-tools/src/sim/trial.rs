@@ -91,7 +91,7 @@ impl Trial {
             1 + rng.below(if slot_size > 2000 { 2 } else { 4 }),
             slot_size,
         );
-        layout.with_line(rng.pick(&[32, 64, 128])).with_epochs(bits, start)
+        layout.with_cache_line(rng.pick(&[32, 64, 128])).with_epochs(bits, start)
     }
 
     fn episode(&self, messages: u64, rng: &mut Rng, outcome: &mut Outcome) {
@@ -99,9 +99,9 @@ impl Trial {
         let fabric = Fabric::new(rng.next(), layout.window_size());
         let mut profile = Profile::new(self.guarantees);
         // Behind a cache, no more than a line is atomic.
-        let cached = self.guarantees.weaker(Guarantees::new(layout.line, Order::Ordered));
+        let cached = self.guarantees.weaker(Guarantees::new(layout.cache_line, Order::Ordered));
         if self.mishap.is_none() && self.protocol.check(cached).is_ok() && rng.one_in(8) {
-            profile = profile.with_cache(layout.line);
+            profile = profile.with_cache(layout.cache_line);
         }
         let observer = fabric.port(Profile::new(Guarantees::new(4, Order::Ordered)));
         let mut ends = [Side::A, Side::B].map(|side| End {
@@ -167,8 +167,8 @@ type Hooked = Cached<Port, Hooks>;
 
 enum Life {
     Off,
-    Attaching(Attach<Hooked>),
-    Up(Traffic<Hooked>),
+    Attaching(Box<Attach<Hooked>>),
+    Up(Box<Traffic<Hooked>>),
 }
 
 struct End {
@@ -193,7 +193,7 @@ impl End {
     fn attach(&mut self) {
         let [inbox, outbox] = self.windows();
         (self.life, self.idle) =
-            (Life::Attaching(Attach::split(inbox, outbox, self.side, self.config)), 0);
+            (Life::Attaching(Box::new(Attach::split(inbox, outbox, self.side, self.config))), 0);
     }
 
     fn step(&mut self, rng: &mut Rng, outcome: &mut Outcome) -> Result<(), Error<PortError>> {
@@ -215,7 +215,8 @@ impl End {
                         Rng(session << 1 | side as u64).next()
                     };
                     let keys = [key(self.side), key(self.side.other())];
-                    self.life = Life::Up(Traffic::new(halves, keys, self.layout.start_epoch));
+                    self.life =
+                        Life::Up(Box::new(Traffic::new(halves, keys, self.layout.start_epoch)));
                 }
             }
             Life::Up(traffic) => {

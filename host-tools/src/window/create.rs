@@ -1,6 +1,6 @@
 //! Making a window file that appears whole or not at all.
 
-use super::{Mapped, Selection};
+use super::{Mapped, OpenOptions};
 use crate::{Error, Result};
 use std::{fs, fs::File, io, path::Path, path::PathBuf};
 
@@ -21,7 +21,7 @@ impl Mapped {
         }
         let draft = Draft::beside(path).map_err(cannot_create())?;
         allocate(&draft.file, size as u64).map_err(cannot_create())?;
-        prepare(&Self::map(&draft.file, path, &Selection::default())?)?;
+        prepare(&Self::map(&draft.file, path, &OpenOptions::default())?)?;
         match draft.name(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             named => named.map(|()| true).map_err(cannot_create()),

@@ -1,8 +1,8 @@
 //! The windows that a host has.
 
-use super::{HostWindow, Mapped, Memory, Selection, Window, sysfs};
+use super::{HostWindow, Mapped, Memory, OpenOptions, Window, sysfs};
 use crate::Side;
-use dataflag_core::{Error, HeaderError, link::Header};
+use dataflag_core::{Error, HeaderError, WindowKind, link::Header};
 use std::{fmt::Display, fs, io::Read, path::Path};
 
 /// A window that was found.
@@ -22,6 +22,7 @@ pub struct Listing {
 
 impl Listing {
     /// A listing with these fields.
+    #[doc(hidden)]
     pub fn new(
         kind: &'static str,
         window: impl Display,
@@ -65,7 +66,7 @@ impl Listing {
                 let (protocol, slots, bytes) = (layout.protocol, layout.slots, layout.slot_size);
                 format!("link: {protocol}, {slots} slots of {bytes} B; {}", holders(path)?)
             }
-            Err(Error::Header(HeaderError::Kind(2))) => "group".to_owned(),
+            Err(Error::Header(HeaderError::Kind(WindowKind::GROUP))) => "group".to_owned(),
             Err(Error::Header(HeaderError::Zeros | HeaderError::Ones | HeaderError::Magic(_))) => {
                 return None;
             }
@@ -77,7 +78,7 @@ impl Listing {
 
 /// Which sides of the link in the file at `path` are in use by a process.
 fn holders(path: &Path) -> Option<&'static str> {
-    let selection = Selection { read_only: true, ..Selection::default() };
+    let selection = OpenOptions::new().read_only();
     let backing = Mapped::open_part(path, &selection).ok()?.backing()?;
     let held = |side| backing.claim(side as u8).and_then(|claim| claim.is_taken()).unwrap_or(false);
     Some(match [Side::A, Side::B].map(held) {

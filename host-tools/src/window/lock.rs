@@ -55,6 +55,7 @@ impl Backing {
     }
 
     /// A handle on the claim of `end`, a side or a rank. It holds nothing yet.
+    #[doc(hidden)]
     pub fn claim(&self, end: u8) -> Result<Claim> {
         let cannot_lock = || Error::io(format!("cannot lock {}", self.path.display()));
         // Locks belong to an open file, so each handle opens its own. Looking needs no writing.
@@ -72,6 +73,7 @@ impl Backing {
 
 /// The lock of one end of a window. Dropping it, or dying, lets go of it.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Claim {
     file: File,
     byte: u64,

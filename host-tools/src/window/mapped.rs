@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Backing, Guarantees, HostWindow, Ram, Selection, Window, forward_window};
+use super::{Backing, Guarantees, HostWindow, OpenOptions, Ram, Window, forward_window};
 use crate::{Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use std::{convert::Infallible, fs::File, path::Path, sync::Arc};
@@ -40,11 +40,11 @@ struct Map {
 impl Mapped {
     /// Maps the whole of an existing file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_part(path, &Selection::default())
+        Self::open_part(path, &OpenOptions::default())
     }
 
     /// Maps part of an existing file.
-    pub fn open_part(path: impl AsRef<Path>, selection: &Selection) -> Result<Self> {
+    pub fn open_part(path: impl AsRef<Path>, selection: &OpenOptions) -> Result<Self> {
         let path = path.as_ref();
         let cannot_open = || Error::io(format!("cannot open {}", path.display()));
         // Opening a pipe would wait for its other end.
@@ -57,7 +57,7 @@ impl Mapped {
     }
 
     /// Maps part of `file`, which is or will be found at `path`.
-    pub(super) fn map(file: &File, path: &Path, selection: &Selection) -> Result<Self> {
+    pub(super) fn map(file: &File, path: &Path, selection: &OpenOptions) -> Result<Self> {
         let cannot_map = || Error::io(format!("cannot map {}", path.display()));
         let metadata = file.metadata().map_err(cannot_map())?;
         let size = selection.size_within(metadata.len(), path.display())?;

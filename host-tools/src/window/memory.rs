@@ -7,7 +7,7 @@ use crate::{AccessError, Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use std::{fs::File, io, path::PathBuf, sync::Arc};
 
-/// A window on device memory. [`Device::open`](super::Device::open) makes one.
+/// A window on device memory. [`AnyWindow::open`](super::AnyWindow::open) makes one.
 ///
 /// Every access is one aligned 32-bit word, with the architecture's device barriers between them,
 /// which also empty write-combining buffers. A device that has gone away reads as all ones, which

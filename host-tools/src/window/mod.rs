@@ -1,35 +1,53 @@
 //! The windows of a host, beside those of the core.
+//!
+//! [`Mapped`] is a file. [`AnyWindow`] is whatever a [`Spec`] names: a file, a PCI BAR, a UIO map,
+//! physical memory, or a target behind a debug probe.
+//!
+//! ```
+//! use dataflag::window::{AnyWindow, OpenOptions, Spec, Window};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let name = dir.path().join("ram").display().to_string();
+//! # std::fs::write(&name, [7; 8192])?;
+//! // The name could as well be "pci:03:00.0/2" or "probe:Cortex-M4@0x20000000".
+//! let options = OpenOptions::new().offset(4096).size(512).read_only();
+//! let window = AnyWindow::open(&name.parse::<Spec>()?, &options)?;
+//! assert_eq!((window.size(), window.load(0)?), (512, 0x0707_0707));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod any;
 #[cfg(target_arch = "x86_64")]
 mod bypass;
 mod create;
-mod device;
 mod list;
 mod lock;
 mod mapped;
 mod memory;
+mod open;
 #[cfg(feature = "probe")]
 mod probe;
 mod spec;
 mod sysfs;
 mod width;
 
+pub use any::AnyWindow;
 pub use dataflag_core::window::*;
-pub use device::Device;
 pub use list::Listing;
 pub use lock::{Backing, Claim};
 pub use mapped::Mapped;
 pub use memory::DeviceMemory;
+pub use open::OpenOptions;
 #[cfg(feature = "probe")]
 pub use probe::Probe;
-pub use spec::{Selection, Spec};
+pub use spec::Spec;
 pub use width::Width;
 
 /// A window that the host's links can use.
 ///
 /// The provided method serves a window with no file behind it: nothing then keeps a second process
 /// from taking the same end, and a dead peer shows only as a timeout or a restart.
-pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> + Send {
+pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> {
     /// The file whose locks stand for the ends that use this window.
     fn backing(&self) -> Option<Backing> {
         None
@@ -38,6 +56,18 @@ pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> + Se
 
 impl HostWindow for Ram<'_> {}
 impl HostWindow for Mmio<'_> {}
+
+impl<W: HostWindow, B: Bell> HostWindow for Doorbell<W, B> {
+    fn backing(&self) -> Option<Backing> {
+        self.window().backing()
+    }
+}
+
+impl<W: HostWindow, C: Cache<W>> HostWindow for Cached<W, C> {
+    fn backing(&self) -> Option<Backing> {
+        self.window().backing()
+    }
+}
 
 /// The error of a write to a window that was opened for reading.
 #[cold]

@@ -1,4 +1,4 @@
-//! Naming a window, and a part of it.
+//! Naming a window.
 
 use crate::{Error, ErrorKind, Result};
 use std::{fmt, path::PathBuf, str::FromStr};
@@ -19,6 +19,7 @@ pub enum Spec {
     /// `PATH`: a file, or a character device that can be mapped.
     Path(PathBuf),
     /// `pci:0000:03:00.0/2` or `pci:03:00.0/2,wc`: a PCI BAR, through sysfs.
+    #[non_exhaustive]
     Pci {
         /// The device's name in sysfs.
         address: String,
@@ -28,6 +29,7 @@ pub enum Spec {
         combining: bool,
     },
     /// `uio:0/1`: a map of a UIO device.
+    #[non_exhaustive]
     Uio {
         /// The device's number.
         device: u32,
@@ -37,6 +39,7 @@ pub enum Spec {
     /// `mem:0x80000000`: physical memory from this address on.
     Mem(u64),
     /// `probe:CHIP@0x20000000`: a target's memory, through a debug probe.
+    #[non_exhaustive]
     Probe {
         /// The chip's name in probe-rs.
         chip: String,
@@ -51,7 +54,7 @@ pub enum Spec {
 
 impl Spec {
     /// Whether the window says where it ends. Physical memory and character devices do not, so
-    /// opening them takes a [`Selection::size`].
+    /// opening them takes a [size](super::OpenOptions::size()).
     pub fn has_size(&self) -> bool {
         match self {
             #[cfg(unix)]
@@ -135,45 +138,6 @@ impl fmt::Display for Spec {
             Self::Probe { chip, address } => write!(f, "probe:{chip}@{address:#x}"),
             Self::Cuda(gpu) => write!(f, "cuda:{gpu}"),
             Self::Sim => f.write_str("sim:"),
-        }
-    }
-}
-
-/// Which part of a window to open, and how. The default is all of it, for reading and writing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Selection {
-    /// Where the part starts: a multiple of 4.
-    pub offset: u64,
-    /// Its size, unless it reaches to the end.
-    pub size: Option<usize>,
-    /// Whether to leave the memory alone, which needs no permission to write.
-    pub read_only: bool,
-    /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`, unless there is only one.
-    pub probe: Option<String>,
-    /// The probe's access port, unless it is that of the chip's first core.
-    pub access_port: Option<u64>,
-    /// The probe's clock, unless it is to keep its own.
-    pub speed_khz: Option<u32>,
-}
-
-impl Selection {
-    /// The part's size, if it lies within the `whole` bytes of the window `name`.
-    pub(super) fn size_within(&self, whole: u64, name: impl fmt::Display) -> Result<usize> {
-        let offset = self.offset;
-        if !offset.is_multiple_of(4) {
-            let message = format!("the offset must be a multiple of 4, not {offset}");
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
-        let rest = whole.checked_sub(offset).and_then(|rest| usize::try_from(rest).ok());
-        match (rest, self.size) {
-            (Some(rest), None) => Ok(rest),
-            (Some(rest), Some(size)) if size <= rest => Ok(size),
-            (_, size) => {
-                let end = offset.saturating_add(size.unwrap_or(0) as u64);
-                let message = format!("{name} has {whole} B, so {end:#x} is past its end");
-                Err(Error::new(ErrorKind::Io, message))
-            }
         }
     }
 }

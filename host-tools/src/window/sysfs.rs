@@ -1,6 +1,6 @@
 //! What Linux says about PCI BARs and UIO maps. Nothing here touches their memory.
 
-use super::{Listing, Order, Selection, Spec, memory::Region};
+use super::{Listing, OpenOptions, Order, Spec, memory::Region};
 use crate::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 use std::{fs, io::Read};
@@ -81,7 +81,7 @@ fn is_enabled(folder: &Path) -> bool {
     read.is_err() || config[4] & MEMORY_ENABLED != 0 || folder.join("physfn").exists()
 }
 
-pub(super) fn pci(address: &str, index: u8, combining: bool, part: &Selection) -> Result<Region> {
+pub(super) fn pci(address: &str, index: u8, combining: bool, part: &OpenOptions) -> Result<Region> {
     let folder = Path::new(PCI).join(address);
     if !folder.exists() {
         return fail(format!("there is no PCI device {address}; `dataflag list` shows the BARs"));
@@ -128,7 +128,7 @@ fn uio_map(device: u32, map: u32) -> Option<(u64, u64)> {
     Some((skip, number("size")?.checked_sub(skip)?))
 }
 
-pub(super) fn uio(device: u32, map: u32, part: &Selection) -> Result<Region> {
+pub(super) fn uio(device: u32, map: u32, part: &OpenOptions) -> Result<Region> {
     let name = format!("map {map} of UIO device {device}");
     let Some((skip, whole)) = uio_map(device, map) else {
         return fail(format!("there is no {name}; bind a UIO driver, and see `dataflag list`"));

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Device, Window};
+use super::{AnyWindow, Window};
 use crate::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -26,16 +26,16 @@ impl Width {
     }
 }
 
-impl Device {
+impl AnyWindow {
     /// Reads the little-endian number at `offset`: on a device, in one access of `width`.
     ///
     /// ```
-    /// use dataflag::window::{Device, Mapped, Width};
+    /// use dataflag::window::{AnyWindow, Mapped, Width};
     ///
     /// # let dir = tempfile::tempdir()?;
     /// # let path = dir.path().join("memory");
     /// # std::fs::write(&path, [0; 16])?;
-    /// let memory = Device::File(Mapped::open(path)?);
+    /// let memory = AnyWindow::File(Mapped::open(path)?);
     /// memory.poke(9, Width::Byte, 0xAB)?;
     /// assert_eq!(memory.peek(8, Width::Half)?, 0xAB00);
     /// # Ok::<(), std::io::Error>(())

@@ -78,7 +78,7 @@ pub(crate) unsafe fn checked(layout: *const dataflag_layout) -> Result<Layout> {
     let given = unsafe { pointer::settings(layout) }?;
     let protocol = given.named_protocol()?.unwrap_or_default();
     let layout = Layout::new(protocol, given.slots as usize, given.slot_size as usize);
-    let layout = if given.line == 0 { layout } else { layout.with_line(given.line as usize) };
+    let layout = if given.line == 0 { layout } else { layout.with_cache_line(given.line as usize) };
     layout.check()?;
     Ok(layout)
 }

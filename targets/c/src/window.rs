@@ -91,8 +91,8 @@ impl Hooks {
 }
 
 impl Cache<Mmio<'_>> for Hooks {
-    fn line(&self) -> u8 {
-        self.line
+    fn line_size(&self) -> usize {
+        self.line.into()
     }
 
     fn clean(&self, window: &Mmio<'_>, offset: usize, len: usize) {

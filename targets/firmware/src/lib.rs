@@ -6,7 +6,7 @@ pub mod board;
 pub mod tasks;
 
 use board::Shared;
-use dataflag_core::link::{self, Attach, Config, Halves, Header, Layout, Receiver, Sender, Side};
+use dataflag_core::link::{self, Attach, Config, Halves, Layout, Receiver, Sender, Side};
 use dataflag_core::{Error, protocol::Choice, qualify, wait::Stop, window::Window};
 use defmt_rtt as _;
 
@@ -31,8 +31,8 @@ pub fn idle(round: u32) -> Result<(), Stop> {
 /// Follows `dataflag qualify` until it is done, and says whether it was there.
 fn help_to_qualify() -> Option<bool> {
     let window = *board::window().window();
-    let size = Header::read(&window).ok()?.layout.inbox_size();
-    let mut peer = qualify::Peer::new(window.part(size, size)?, window.part(0, size)?);
+    let inbox = |side| link::inbox(&window, side).ok();
+    let mut peer = qualify::Peer::new(inbox(Side::B)?, inbox(Side::A)?);
     let asked = peer.step() == Ok(true);
     while asked && peer.step() == Ok(true) {}
     Some(asked)

@@ -118,8 +118,8 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
     }
 
     pub(super) fn combine_on<W: HostWindow>(&mut self, group: &mut Group<W>) -> Result<()> {
-        let (width, rows) = (self.choices.model.hidden, (&self.origins[..], &self.rows[..]));
-        group.combine(self.routing, &self.weights, width, rows, &mut self.out)
+        let width = self.choices.model.hidden;
+        group.combine(self.routing, &self.weights, width, &self.origins, &self.rows, &mut self.out)
     }
 
     /// How many origins, and elements of rows and results, are wrong after `iteration`.

@@ -5,7 +5,7 @@ use crate::{fail, output, usage};
 use anyhow::{Context, Result};
 use dataflag::ErrorKind;
 use dataflag::inspect::Inspector;
-use dataflag::window::{Device, Mapped, Selection, Spec, Window};
+use dataflag::window::{AnyWindow, Mapped, OpenOptions, Spec, Window};
 use std::io::{self, IsTerminal, Write};
 use std::{fs::File, path::Path, path::PathBuf};
 
@@ -32,7 +32,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let (mut window, mut second) = source.open(true)?;
     // What lies beyond a device's link may be registers that mind being read.
     for window in [&mut window].into_iter().chain(&mut second) {
-        if source.size.is_none() && !matches!(window, Device::File(_)) {
+        if source.size.is_none() && !matches!(window, AnyWindow::File(_)) {
             let extent = Inspector::new(window.clone()).extent()?;
             let size = extent.unwrap_or(HEADLESS).min(window.size());
             *window = window.part(0, size).context("the window cannot be divided")?;
@@ -64,8 +64,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
 }
 
 fn write(subject: &Subject, mut out: impl Write, cannot_write: &str) -> Result<()> {
-    let written = subject.inspector.dump(subject.interval, &mut out)?;
-    written.and_then(|()| out.flush()).context(cannot_write.to_owned())
+    match subject.inspector.dump(subject.interval, &mut out) {
+        Err(dataflag::Error::Io { error, .. }) => Err(error).context(cannot_write.to_owned()),
+        other => Ok(other?),
+    }
 }
 
 fn check_replaceable(args: &Args) -> Result<()> {
@@ -75,9 +77,7 @@ fn check_replaceable(args: &Args) -> Result<()> {
     if is_output(&source.window) || source.peer_window.as_ref().is_some_and(is_output) {
         return Err(usage("the dump would replace the window itself"));
     }
-    let mut selection = Selection::default();
-    selection.read_only = true;
-    let old = Mapped::open_part(&output, &selection);
+    let old = Mapped::open_part(&output, &OpenOptions::new().read_only());
     if args.force
         || old.is_ok_and(|old| old.size() == 0 || Inspector::new(old).is_dump() == Ok(true))
     {

@@ -3,9 +3,9 @@
 use crate::output::{self, Exit, out};
 use crate::{parse, window::WindowArgs};
 use anyhow::Result;
+use dataflag::ErrorKind;
 use dataflag::inspect::{self, Inspector, Kind, Report};
-use dataflag::window::{Device, Window};
-use dataflag::{AccessError, ErrorKind};
+use dataflag::window::{AnyWindow, Window};
 use std::time::Duration;
 
 #[derive(Debug, clap::Args)]
@@ -39,7 +39,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 /// An open window, and how to look at it.
 #[derive(Debug)]
 pub(super) struct Subject {
-    pub inspector: Inspector<Device>,
+    pub inspector: Inspector<AnyWindow>,
     /// How long to watch it, unless it is a dump or an image.
     pub interval: Option<Duration>,
 }
@@ -49,7 +49,7 @@ impl SubjectArgs {
     pub(super) fn open(&self) -> Result<Subject> {
         let (mut window, second) = self.window.open(true)?;
         let searchable = self.window.offset.is_none() && second.is_none();
-        if searchable && matches!(window, Device::File(_)) {
+        if searchable && matches!(window, AnyWindow::File(_)) {
             let found = inspect::find_header(&window)?.filter(|&at| at != 0);
             if let Some((at, rest)) =
                 found.and_then(|at| Some((at, window.part(at, window.size() - at)?)))
@@ -61,8 +61,8 @@ impl SubjectArgs {
         self.subject(window, second)
     }
 
-    pub(super) fn subject(&self, window: Device, second: Option<Device>) -> Result<Subject> {
-        let file = matches!(window, Device::File(_));
+    pub(super) fn subject(&self, window: AnyWindow, second: Option<AnyWindow>) -> Result<Subject> {
+        let file = matches!(window, AnyWindow::File(_));
         let inspector = match second {
             Some(second) => Inspector::split(window, second),
             None => Inspector::new(window),
@@ -77,7 +77,7 @@ impl SubjectArgs {
 }
 
 impl Subject {
-    pub(super) fn look(&self) -> Result<Report, AccessError> {
+    pub(super) fn look(&self) -> dataflag::Result<Report> {
         self.interval.map_or_else(|| self.inspector.image(), |time| self.inspector.observe(time))
     }
 }
@@ -91,9 +91,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     // A stuck link is a result. Having no link to look at is a failure.
     match report.diagnosis.first().map(|finding| finding.kind) {
-        Some(Kind::LinkDown) => Err(Exit(ErrorKind::Peer as u8).into()),
+        Some(Kind::LinkDown) => Err(Exit(ErrorKind::Peer.exit_code()).into()),
         Some(Kind::Zeros | Kind::NotAWindow | Kind::DamagedHeader) => {
-            Err(Exit(ErrorKind::Io as u8).into())
+            Err(Exit(ErrorKind::Io.exit_code()).into())
         }
         _ => Ok(()),
     }

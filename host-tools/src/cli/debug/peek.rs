@@ -4,7 +4,7 @@ use crate::output::out;
 use crate::{fail, parse, usage, window::WindowArgs};
 use anyhow::Result;
 use dataflag::ErrorKind;
-use dataflag::window::{Device, Width, Window};
+use dataflag::window::{AnyWindow, Width, Window};
 
 const ROW: usize = 16;
 
@@ -54,7 +54,7 @@ fn open(
     mut at: usize,
     (count, width): (usize, Width),
     read_only: bool,
-) -> Result<(Device, usize)> {
+) -> Result<(AnyWindow, usize)> {
     if args.peer_window.is_some() {
         return Err(usage("peek and poke take one window; drop --peer-window"));
     }

@@ -5,7 +5,7 @@ use crate::window::{GuaranteeArgs, WindowArgs};
 use crate::{fail, parse, signals::Interrupt, usage};
 use anyhow::{Context, Result};
 use dataflag::qualify::{End, Options, Report};
-use dataflag::window::{Device, Guarantees, Spec, Window};
+use dataflag::window::{AnyWindow, Guarantees, Spec, Window};
 use dataflag::{ErrorKind, Side};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::process::{Child, Command, Stdio};
@@ -40,7 +40,7 @@ pub(crate) struct Args {
 impl Args {
     fn options(&self, default: Guarantees) -> Options {
         let mut options = Options::default();
-        options.each = self.time;
+        options.time_per_test = self.time;
         options.timeout = self.timeout.unwrap_or(options.timeout);
         let overridden = self.guarantees.atomic.is_some() || self.guarantees.order.is_some();
         options.stated = overridden.then(|| self.guarantees.over(default));
@@ -48,10 +48,14 @@ impl Args {
     }
 
     /// Claims this command's end, and gives the guarantees of its windows.
-    fn claim(&self, side: Side) -> Result<(End<Device>, Guarantees)> {
+    fn claim(&self, side: Side) -> Result<(End<AnyWindow>, Guarantees)> {
         let (window, peer) = self.window.open(false)?;
         let guarantees = window.guarantees().weaker(peer.as_ref().unwrap_or(&window).guarantees());
-        let end = End::claim(window, peer, side).with_context(|| self.window.window.to_string())?;
+        let end = match peer {
+            Some(peer) => End::claim_split(window, peer, side),
+            None => End::claim(window, side),
+        };
+        let end = end.with_context(|| self.window.window.to_string())?;
         Ok((end, guarantees))
     }
 }

@@ -182,7 +182,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend};
 
     fn screen(dump: &std::path::Path, width: u16, height: u16) -> String {
-        let mut selection = dataflag::window::Selection::default();
+        let mut selection = dataflag::window::OpenOptions::default();
         selection.read_only = true;
         let mut view = View::new("link".into());
         view.update(Inspector::new(Mapped::open_part(dump, &selection).unwrap()).image().unwrap());

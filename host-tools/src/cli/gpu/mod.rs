@@ -35,7 +35,7 @@ pub(crate) fn ping(gpu: usize, args: &crate::ping::PingArgs) -> Result<()> {
         return Err(usage(format!("{flag} does not apply to cuda:{gpu}")));
     }
     let patience = Patience::new(end.timeout);
-    let mut setup = Setup::new(end.layout.options().layout().with_line(128));
+    let mut setup = Setup::new(end.layout.options().layout().with_cache_line(128));
     setup.guarantees = end.guarantees.over(GUARANTEES);
     (setup.timeout, setup.file) = (Some(patience.slice), args.gpu.share.clone());
     setup.check()?;

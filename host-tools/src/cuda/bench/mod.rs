@@ -49,7 +49,7 @@ pub struct Point {
 impl Point {
     /// The link that it runs on. Lines are those of the GPU's cache.
     pub fn setup(&self) -> Setup {
-        let layout = Layout::new(self.protocol, self.slots, self.size.max(1)).with_line(128);
+        let layout = Layout::new(self.protocol, self.slots, self.size.max(1)).with_cache_line(128);
         Setup { guarantees: self.guarantees, ..Setup::new(layout) }
     }
 

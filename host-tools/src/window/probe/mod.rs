@@ -3,7 +3,7 @@
 mod target;
 mod worker;
 
-use super::{Access, Guarantees, HostWindow, Listing, Order, Selection, Window};
+use super::{Access, Guarantees, HostWindow, Listing, OpenOptions, Order, Window};
 use crate::{AccessError, Error, ErrorKind, Result};
 use probe_rs::config::{MemoryRegion, Registry, RegistryError};
 use probe_rs::probe::list::{Accessibility, Lister};
@@ -11,7 +11,7 @@ use probe_rs::{Target, probe::DebugProbeSelector};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use worker::Worker;
 
-/// A window on a target's RAM, through probe-rs. [`Device::open`](super::Device::open) makes one.
+/// A window on a target's RAM, through probe-rs. [`AnyWindow::open`](super::AnyWindow::open) makes one.
 ///
 /// Accesses are aligned 32-bit words, and reach the target in the order of issue. Writes wait in a
 /// queue, where neighbours merge into one transfer, until the next read, fence or
@@ -29,7 +29,7 @@ pub struct Probe {
 }
 
 /// The size of a part of the target's memory that starts at `address`, and the part's address.
-fn place(target: &Target, address: u64, part: &Selection) -> Result<(u64, usize)> {
+fn place(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usize)> {
     // Where the chip's RAM is known, a window ends with it unless the caller says otherwise.
     let first = address.saturating_add(part.offset);
     let end = match target.memory_region_by_address(first) {
@@ -42,7 +42,7 @@ fn place(target: &Target, address: u64, part: &Selection) -> Result<(u64, usize)
 }
 
 impl Probe {
-    pub(super) fn open(chip: &str, address: u64, part: &Selection) -> Result<Self> {
+    pub(super) fn open(chip: &str, address: u64, part: &OpenOptions) -> Result<Self> {
         let target =
             Registry::from_builtin_families().get_target_by_name(chip).map_err(|error| {
                 let message = match error {
@@ -62,7 +62,7 @@ impl Probe {
     }
 
     /// Another window on the same target. A probe can be opened only once.
-    pub(super) fn beside(&self, address: u64, part: &Selection) -> Result<Self> {
+    pub(super) fn beside(&self, address: u64, part: &OpenOptions) -> Result<Self> {
         let (address, size) = place(&self.target, address, part)?;
         Ok(Self { address, size, read_only: part.read_only, ..self.clone() })
     }
@@ -103,7 +103,7 @@ fn select(selector: Option<&str>) -> Result<DebugProbeSelector> {
         [probe] => Ok(probe.into()),
         _ => {
             let message =
-                "several probes are plugged in; pick one with --probe (see `dataflag list`)";
+                "several probes are plugged in; select one of those that `dataflag list` shows";
             Err(Error::new(ErrorKind::Usage, message))
         }
     }

@@ -36,7 +36,9 @@ pub(super) fn memory_port(
     };
     let refuse = |message| Error::new(ErrorKind::Usage, message);
     Ok(match port {
-        None if chosen.is_some() => return Err(refuse("this chip has no access ports; drop --ap")),
+        None if chosen.is_some() => {
+            return Err(refuse("this chip has no access ports to choose from"));
+        }
         None => None,
         Some(&ApAddress::V1(number)) => {
             let number = chosen.map_or(Ok(number), u8::try_from);
@@ -85,7 +87,7 @@ impl Desk {
         port: Option<FullyQualifiedApAddress>,
     ) -> Result<(), String> {
         let unreachable = |error: &(dyn StdError + 'static)| {
-            let cure = "check its power and wiring, or try a lower --speed";
+            let cure = "check its power and wiring, or try a lower speed";
             format!("cannot reach the target: {}; {cure}", words(error))
         };
         let Some(port) = port else {
@@ -102,7 +104,7 @@ impl Desk {
         interface.select_debug_port(port.dp()).map_err(|error| unreachable(&error))?;
         let mut memory = interface.memory_interface(&port).map_err(|error| {
             format!(
-                "access port {} leads to no memory: {}; choose another with --ap",
+                "access port {} leads to no memory: {}; choose another",
                 port.ap(),
                 words(&error)
             )

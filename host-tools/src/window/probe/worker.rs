@@ -4,7 +4,7 @@
 //! its own, either becomes an error.
 
 use super::target::{Answer, Desk, Job, memory_port, open};
-use crate::{AccessError, Error, Result, window::Selection};
+use crate::{AccessError, Error, Result, window::OpenOptions};
 use probe_rs::{Target, probe::DebugProbeSelector};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{mem, thread, time::Duration};
@@ -30,7 +30,7 @@ impl Worker {
     pub(super) fn start(
         probe: DebugProbeSelector,
         target: Target,
-        how: &Selection,
+        how: &OpenOptions,
     ) -> Result<Self> {
         let port = memory_port(&target, how.access_port)?;
         let ((jobs, requests), (replies, answers)) = (mpsc::channel(), mpsc::channel());

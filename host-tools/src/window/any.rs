@@ -2,27 +2,19 @@
 
 use super::memory::Region;
 use super::{
-    Backing, DeviceMemory, Guarantees, HostWindow, Mapped, Order, Selection, Spec, Window,
+    Backing, DeviceMemory, Guarantees, HostWindow, Mapped, OpenOptions, Order, Spec, Window,
 };
-use super::{forward_window, sysfs};
+use super::{Ram, forward_window, sysfs};
 use crate::{AccessError, Error, ErrorKind, Result};
 use std::path::Path;
 
 /// A window of whichever kind a [`Spec`] names.
 ///
-/// ```no_run
-/// use dataflag::window::{Device, Selection};
-/// use dataflag::{Options, Receiver, Sender, Side};
-///
-/// let bar = Device::open(&"pci:03:00.0/2".parse()?, &Selection::default())?;
-/// let (mut tx, mut rx): (Sender<_>, Receiver<_>) = Options::new().attach(bar, Side::A)?.wait()?;
-/// tx.send(b"hello")?;
-/// println!("{:?}", rx.recv_vec()?);
-/// # Ok::<(), dataflag::Error>(())
-/// ```
+/// The [module's page](super) has an example, and [`Options::attach`](crate::Options::attach) one of
+/// a link in it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Device {
+pub enum AnyWindow {
     /// A mapped file.
     File(Mapped),
     /// A PCI BAR, a UIO map, physical memory or a character device.
@@ -32,9 +24,9 @@ pub enum Device {
     Probe(super::Probe),
 }
 
-impl Device {
+impl AnyWindow {
     /// Opens part of an existing window. Nothing is read or written yet.
-    pub fn open(spec: &Spec, selection: &Selection) -> Result<Self> {
+    pub fn open(spec: &Spec, selection: &OpenOptions) -> Result<Self> {
         let refuse = |message| Err(Error::new(ErrorKind::Usage, message));
         let region = match spec {
             Spec::Path(path) if spec.has_size() => {
@@ -63,7 +55,7 @@ impl Device {
                 );
             }
             Spec::Cuda(_) | Spec::Sim => {
-                return refuse(format!("this command does not work on {spec}"));
+                return refuse(format!("{spec} is no memory that could be opened as a window"));
             }
         };
         if region.size < 4 {
@@ -72,8 +64,8 @@ impl Device {
         DeviceMemory::map(&region, selection.read_only).map(Self::Memory)
     }
 
-    /// Like [`Device::open`], for a second window. If both lie behind a probe, they share it.
-    pub fn open_beside(&self, spec: &Spec, selection: &Selection) -> Result<Self> {
+    /// Like [`AnyWindow::open`], for a second window. If both lie behind a probe, they share it.
+    pub fn open_beside(&self, spec: &Spec, selection: &OpenOptions) -> Result<Self> {
         match (self, spec) {
             #[cfg(feature = "probe")]
             (Self::Probe(probe), Spec::Probe { address, .. }) => {
@@ -85,7 +77,7 @@ impl Device {
 }
 
 /// A part of the memory from `base` on, in a file that does not say where that ends.
-fn endless(path: &Path, base: u64, order: Order, part: &Selection) -> Result<Region> {
+fn endless(path: &Path, base: u64, order: Order, part: &OpenOptions) -> Result<Region> {
     let name = path.display();
     if part.size.is_none() {
         return Err(Error::new(
@@ -122,7 +114,7 @@ macro_rules! through_kind {
     };
 }
 
-impl Window for Device {
+impl Window for AnyWindow {
     type Error = AccessError;
 
     const MAX_ATOMIC: usize = Mapped::MAX_ATOMIC;
@@ -144,10 +136,15 @@ impl Window for Device {
         }
     }
 
+    #[inline(always)]
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        any_kind!(self, window => window.as_ram())
+    }
+
     forward_window!(through_kind);
 }
 
-impl HostWindow for Device {
+impl HostWindow for AnyWindow {
     fn backing(&self) -> Option<Backing> {
         any_kind!(self, window => window.backing())
     }

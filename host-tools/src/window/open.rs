@@ -1,0 +1,67 @@
+//! Which part of a window to open, and how.
+
+use crate::{Error, ErrorKind, Result};
+use std::fmt;
+
+/// Which part of a window to open, and how. The default is all of it, for reading and writing.
+///
+/// The [module's page](super) has an example.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Where the part starts: a multiple of 4.
+    pub offset: u64,
+    /// Its size, unless it reaches to the end.
+    pub size: Option<usize>,
+    /// Whether to leave the memory alone, which needs no permission to write. Writes then fail, or
+    /// on a file go to a private copy.
+    pub read_only: bool,
+    /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`, unless there is only one.
+    pub probe: Option<String>,
+    /// The probe's access port, unless it is that of the chip's first core.
+    pub access_port: Option<u64>,
+    /// The probe's clock, unless it is to keep its own.
+    pub speed_khz: Option<u32>,
+}
+
+impl OpenOptions {
+    /// Options for the whole window, for reading and writing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets where the part starts.
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { offset: bytes, ..self }
+    }
+
+    /// Sets the part's size.
+    pub fn size(self, bytes: usize) -> Self {
+        Self { size: Some(bytes), ..self }
+    }
+
+    /// Leaves the memory alone.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    /// The part's size, if it lies within the `whole` bytes of the window `name`.
+    pub(super) fn size_within(&self, whole: u64, name: impl fmt::Display) -> Result<usize> {
+        let offset = self.offset;
+        if !offset.is_multiple_of(4) {
+            let message = format!("the offset must be a multiple of 4, not {offset}");
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        let rest = whole.checked_sub(offset).and_then(|rest| usize::try_from(rest).ok());
+        match (rest, self.size) {
+            (Some(rest), None) => Ok(rest),
+            (Some(rest), Some(size)) if size <= rest => Ok(size),
+            (_, size) => {
+                let end = offset.saturating_add(size.unwrap_or(0) as u64);
+                let message = format!("{name} has {whole} B, so {end:#x} is past its end");
+                Err(Error::new(ErrorKind::Io, message))
+            }
+        }
+    }
+}
