@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The test that builds this passes in the crate's version. */
+#if DATAFLAG_VERSION_MAJOR != CRATE_MAJOR || DATAFLAG_VERSION_MINOR != CRATE_MINOR || \
+    DATAFLAG_VERSION_PATCH != CRATE_PATCH
+#error "the version in targets/c/src/lib.rs is not the crate's"
+#endif
+
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 #define GIVES(status, call) gives(__LINE__, DATAFLAG_##status, call)
 #define OK(call) GIVES(OK, call)
@@ -111,7 +117,7 @@ typedef struct {
     int broken;
 } nic;
 
-static int32_t flush(void *context)
+static int32_t fence(void *context)
 {
     nic *self = context;
     while (self->queued > 0) {
@@ -148,7 +154,7 @@ static void a_window_of_callbacks(void)
     const uint32_t sound[] = {DATAFLAG_PROTOCOL_AUTO, DATAFLAG_PROTOCOL_LL, DATAFLAG_PROTOCOL_CHECKSUM,
                               DATAFLAG_PROTOCOL_SENTINEL, DATAFLAG_PROTOCOL_SIGNAL};
     dataflag_window in_a = window_on(memory[0]), in_b = window_on(memory[1]), out_a = window_on(NULL), out_b;
-    out_a.memory = DATAFLAG_MEMORY_CALLBACKS, out_a.put = put, out_a.flush = flush, out_a.context = &to_b;
+    out_a.memory = DATAFLAG_MEMORY_CALLBACKS, out_a.put = put, out_a.fence = fence, out_a.context = &to_b;
     in_a.atomic = in_b.atomic = out_a.atomic = 8;
     out_b = out_a, out_b.context = &to_a, out_b.notify = ring_when_landed;
     dataflag_config for_a = config_of(DATAFLAG_SIDE_A, &in_a, &out_a);
@@ -168,6 +174,10 @@ static void a_window_of_callbacks(void)
     OK(dataflag_format_inbox(&in_a, DATAFLAG_SIDE_A, &tff));
     OK(dataflag_attach_init(&a.attach, &for_a));
     GIVES(ERROR_UNSOUND, dataflag_connect(&a.attach, &a.tx, &a.rx, NULL));
+    for_a.flags = DATAFLAG_CONFIG_FORCE_UNSOUND | DATAFLAG_CONFIG_SLEEPS;
+    to_b.broken = 0;
+    OK(dataflag_attach_init(&a.attach, &for_a));
+    GIVES(AGAIN, dataflag_connect(&a.attach, &a.tx, &a.rx, NULL));
     for_a.window = &out_a;
     GIVES(ERROR_INVALID, dataflag_attach_init(&a.attach, &for_a));
 }
@@ -203,6 +213,39 @@ static void cache_hooks_and_a_doorbell(void)
     rings = 0;
     OK(dataflag_send(&a.tx, data, 1, NULL));
     CHECK(rings == 1);
+
+    /* Short messages take a way of their own through coherent memory, and ring all the same. */
+    direct.memory = DATAFLAG_MEMORY_COHERENT, direct.notify = ring, direct.context = &rings;
+    open_link(direct, DATAFLAG_PROTOCOL_LINE);
+    rings = 0;
+    OK(dataflag_send(&a.tx, data, 1, NULL));
+    CHECK(rings == 1);
+    OK(dataflag_recv(&b.rx, buf, sizeof buf, &len, NULL));
+    CHECK(rings == 2);
+}
+
+static void a_beat_moves_the_heartbeat(void)
+{
+    /* That of side a's receiver: see docs/wire-format.md. */
+    const unsigned char *heartbeat = memory[0] + 192 + 12;
+    open_link(window_on(memory[0]), 0);
+    const unsigned char expected = *heartbeat + 1;
+    OK(dataflag_beat(&a.rx));
+    CHECK(*heartbeat == expected);
+    GIVES(ERROR_NULL, dataflag_beat(NULL));
+    OK(dataflag_receiver_abort(&a.rx, 0));
+    GIVES(ERROR_ABORTED, dataflag_beat(&a.rx));
+}
+
+static void some_codes_end_the_session(void)
+{
+    for (dataflag_status status = DATAFLAG_ERROR_CLOSED; status <= DATAFLAG_AGAIN; status++)
+        CHECK(!DATAFLAG_SESSION_ENDED(status));
+    for (dataflag_status status = DATAFLAG_ERROR_ABANDONED; status <= DATAFLAG_ERROR_PEER_GONE; status++)
+        CHECK(DATAFLAG_SESSION_ENDED(status));
+    open_link(window_on(memory[0]), 0);
+    OK(dataflag_sender_abort(&a.tx, 0));
+    CHECK(DATAFLAG_SESSION_ENDED(dataflag_recv(&b.rx, buf, sizeof buf, &len, NULL)));
 }
 
 static dataflag_status three_rounds(void *context, uint32_t round)
@@ -288,7 +331,13 @@ static void bad_arguments_are_refused(void)
     GIVES(ERROR_INVALID, dataflag_format(&wrong, &layout));
     wrong = window, wrong.struct_size = 0;
     GIVES(ERROR_STRUCT_SIZE, dataflag_format(&wrong, &layout));
-    layout.protocol = 99;
+    dataflag_config sideless = config_of(0, &window, NULL);
+    GIVES(ERROR_INVALID, dataflag_attach_init(&a.attach, &sideless));
+    GIVES(ERROR_INVALID, dataflag_format_inbox(&window, 0, &layout));
+    GIVES(ERROR_STRUCT_SIZE, dataflag_sender_info(&a.tx, &(dataflag_info){0}));
+    layout.cache_line = 48;
+    GIVES(ERROR_INVALID, dataflag_format(&window, &layout));
+    layout = layout_of(99);
     GIVES(ERROR_INVALID, dataflag_format(&window, &layout));
     /* None of that has harmed the link. */
     exchange();
@@ -377,6 +426,7 @@ static void rings_need_no_link(void)
     OK(dataflag_foreign_reset(&foreign));
     GIVES(AGAIN, dataflag_foreign_read(&foreign, buf, 16));
     memcpy(memory[0], "from hardware.\1", 16);
+    GIVES(ERROR_TOO_LONG, dataflag_foreign_read(&foreign, buf, 15));
     OK(dataflag_foreign_read(&foreign, buf, 16));
     CHECK(memcmp(buf, "from hardware.", 14) == 0);
     format.flag_offset = 0;
@@ -390,6 +440,8 @@ int main(void)
     every_protocol_on_both_kinds_of_memory();
     a_window_of_callbacks();
     cache_hooks_and_a_doorbell();
+    a_beat_moves_the_heartbeat();
+    some_codes_end_the_session();
     waits_and_the_ends_of_a_session();
     bad_arguments_are_refused();
     the_codecs_stand_alone();

@@ -21,6 +21,11 @@ fn the_api_passes_its_tests() {
     let program = folder.path().join("api");
     let mut cc = Command::new("cc");
     cc.current_dir(repository()).args(["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic"]);
+    cc.args([
+        concat!("-DCRATE_MAJOR=", env!("CARGO_PKG_VERSION_MAJOR")),
+        concat!("-DCRATE_MINOR=", env!("CARGO_PKG_VERSION_MINOR")),
+        concat!("-DCRATE_PATCH=", env!("CARGO_PKG_VERSION_PATCH")),
+    ]);
     stdout(
         cc.args(["-Itargets/c/include", "tests/firmware/api.c"])
             .arg(library)

@@ -6,7 +6,7 @@
  * - You own all storage. Handles hold no resources, need no clean-up, and may be moved. A handle
  *   must be zeroed or set up before use, and used by one thread at a time.
  * - Set `struct_size` to the `sizeof` of each struct that has it. A field left at zero takes its
- *   default, so later versions can add fields.
+ *   default, if it has one, so later versions can add fields.
  * - Null and misaligned pointers are refused, except where a pointer is called optional, and for
  *   buffers of no bytes. Any other pointer must be valid, and must not overlap another argument.
  * - Buffers are your private memory, never part of a window. A window's memory and context must
@@ -19,6 +19,27 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+/**
+ * Whether a `dataflag_status` says that the session is over, so that this end must attach again.
+ * It also holds for such codes that later versions add.
+ */
+#define DATAFLAG_SESSION_ENDED(status) ((status) <= DATAFLAG_ERROR_PEER_GONE)
+
+/**
+ * The major version of dataflag that this header belongs to.
+ */
+#define DATAFLAG_VERSION_MAJOR 0
+
+/**
+ * Its minor version.
+ */
+#define DATAFLAG_VERSION_MINOR 1
+
+/**
+ * Its patch version.
+ */
+#define DATAFLAG_VERSION_PATCH 0
 
 /**
  * The fastest sound choice for each message's size.
@@ -73,22 +94,22 @@
 /**
  * The end whose inbox comes first. By convention, the host.
  */
-#define DATAFLAG_SIDE_A 0
+#define DATAFLAG_SIDE_A 1
 
 /**
  * The end whose inbox comes second. By convention, the device.
  */
-#define DATAFLAG_SIDE_B 1
+#define DATAFLAG_SIDE_B 2
 
 /**
  * Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
  */
-#define DATAFLAG_SLEEPS 1
+#define DATAFLAG_CONFIG_SLEEPS 1
 
 /**
  * Accepts a protocol that is unsound under the guarantees. It may deliver wrong data.
  */
-#define DATAFLAG_FORCE_UNSOUND 2
+#define DATAFLAG_CONFIG_FORCE_UNSOUND 2
 
 /**
  * Device memory, or RAM shared with another kind of processor: 32-bit accesses, device barriers.
@@ -111,7 +132,7 @@
 #define DATAFLAG_ORDER_NONE 1
 
 /**
- * Only a costly fence, or `flush`, orders writes.
+ * Only a costly barrier, or the `fence` callback, orders writes.
  */
 #define DATAFLAG_ORDER_FENCED 2
 
@@ -166,7 +187,7 @@ typedef struct dataflag_window {
   uint32_t atomic;
   /**
    * One of `DATAFLAG_ORDER_*`. By default memory is ordered, and callbacks are fenced if there
-   * is a `flush` and unordered otherwise.
+   * is a `fence` and unordered otherwise.
    */
   uint32_t order;
   /**
@@ -186,13 +207,13 @@ typedef struct dataflag_window {
   /**
    * Optional: makes every earlier put visible before any later one. Zero unless it failed.
    */
-  int32_t (*flush)(void *context);
+  int32_t (*fence)(void *context);
   /**
    * Optional: called after data, credit, attach, close and abort, to ring the peer's doorbell.
    * On coherent RAM it needs its own device barrier before it writes a register. With no order,
    * a ring can overtake its data, so a peer that sleeps also needs a timer.
    *
-   * With callbacks, `flush` runs first, and also where there is no `notify`. Only ordered puts
+   * With callbacks, `fence` runs first, and also where there is no `notify`. Only ordered puts
    * with a `notify` go without, and it must then send any that are queued.
    */
   void (*notify)(void *context);
@@ -229,7 +250,7 @@ typedef struct dataflag_layout {
   /**
    * The cache line size: 32, 64 (the default) or 128.
    */
-  uint32_t line;
+  uint32_t cache_line;
   /**
    * For `DATAFLAG_PROTOCOL_FLAGGED`: the size of a block, a power of two from 16 to 512.
    */
@@ -244,7 +265,7 @@ typedef struct dataflag_layout {
  * A handle on an end that is attaching.
  */
 typedef struct dataflag_attach {
-  uint64_t wide[12];
+  uint64_t wide[20];
   size_t words[28];
 } dataflag_attach;
 
@@ -269,11 +290,11 @@ typedef struct dataflag_config {
    */
   const struct dataflag_layout *insist;
   /**
-   * One of `DATAFLAG_SIDE_*`.
+   * One of `DATAFLAG_SIDE_*`. It has no default.
    */
   uint32_t side;
   /**
-   * Any of `DATAFLAG_SLEEPS` and `DATAFLAG_FORCE_UNSOUND`.
+   * Any of `DATAFLAG_CONFIG_*`.
    */
   uint32_t flags;
   /**
@@ -495,7 +516,7 @@ typedef struct dataflag_info {
 #define DATAFLAG_ERROR_CLOSED -15
 
 /**
- * The wait policy knows that the peer is dead. From here on, codes end the session: attach again.
+ * The wait policy knows that the peer is dead. This and every lower code ends the session.
  */
 #define DATAFLAG_ERROR_PEER_GONE -32
 
@@ -715,6 +736,8 @@ dataflag_status dataflag_foreign_reset(struct dataflag_foreign_reader *reader);
 
 /**
  * Copies the next block, flag included, to `buf`, or returns `DATAFLAG_AGAIN`.
+ *
+ * With less `room` than a block it returns `DATAFLAG_ERROR_TOO_LONG`.
  */
 dataflag_status dataflag_foreign_read(struct dataflag_foreign_reader *reader,
                                       void *buf,
@@ -794,6 +817,11 @@ dataflag_status dataflag_read(struct dataflag_receiver *receiver,
                               size_t room,
                               size_t *len,
                               const struct dataflag_wait *wait);
+
+/**
+ * Shows debuggers that this end is alive while it is busy elsewhere. Polls do so too.
+ */
+dataflag_status dataflag_beat(struct dataflag_receiver *receiver);
 
 /**
  * Describes the direction that `sender` drives.

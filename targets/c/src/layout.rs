@@ -49,7 +49,7 @@ pub struct dataflag_layout {
     /// The longest message, in bytes: 1 to 64 MiB.
     pub slot_size: u32,
     /// The cache line size: 32, 64 (the default) or 128.
-    pub line: u32,
+    pub cache_line: u32,
     /// For `DATAFLAG_PROTOCOL_FLAGGED`: the size of a block, a power of two from 16 to 512.
     pub block_size: u32,
     /// For `DATAFLAG_PROTOCOL_FLAGGED`: the size of its flag, a multiple of 4 from 8 to half that.
@@ -78,7 +78,10 @@ pub(crate) unsafe fn checked(layout: *const dataflag_layout) -> Result<Layout> {
     let given = unsafe { pointer::settings(layout) }?;
     let protocol = given.named_protocol()?.unwrap_or_default();
     let layout = Layout::new(protocol, given.slots as usize, given.slot_size as usize);
-    let layout = if given.line == 0 { layout } else { layout.with_cache_line(given.line as usize) };
+    let layout = match given.cache_line {
+        0 => layout,
+        bytes => layout.with_cache_line(bytes as usize),
+    };
     layout.check()?;
     Ok(layout)
 }

@@ -14,6 +14,13 @@ pub mod status;
 pub mod transfer;
 pub mod window;
 
+/// The major version of dataflag that this header belongs to.
+pub const DATAFLAG_VERSION_MAJOR: u32 = 0;
+/// Its minor version.
+pub const DATAFLAG_VERSION_MINOR: u32 = 1;
+/// Its patch version.
+pub const DATAFLAG_VERSION_PATCH: u32 = 0;
+
 /// Arguments are checked before the core sees them, so this is reached only through a bug.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {

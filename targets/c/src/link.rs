@@ -11,14 +11,14 @@ use dataflag_core::link::{self, Attach, Config, Side};
 use dataflag_core::wait::{Stop, Wait};
 
 /// The end whose inbox comes first. By convention, the host.
-pub const DATAFLAG_SIDE_A: u32 = 0;
+pub const DATAFLAG_SIDE_A: u32 = 1;
 /// The end whose inbox comes second. By convention, the device.
-pub const DATAFLAG_SIDE_B: u32 = 1;
+pub const DATAFLAG_SIDE_B: u32 = 2;
 
 /// Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
-pub const DATAFLAG_SLEEPS: u32 = 1;
+pub const DATAFLAG_CONFIG_SLEEPS: u32 = 1;
 /// Accepts a protocol that is unsound under the guarantees. It may deliver wrong data.
-pub const DATAFLAG_FORCE_UNSOUND: u32 = 2;
+pub const DATAFLAG_CONFIG_FORCE_UNSOUND: u32 = 2;
 
 /// How an end attaches.
 #[repr(C)]
@@ -31,9 +31,9 @@ pub struct dataflag_config {
     pub outbox: *const dataflag_window,
     /// Optional: the protocol, slots and slot size to insist on. Zeros are taken from the header.
     pub insist: *const dataflag_layout,
-    /// One of `DATAFLAG_SIDE_*`.
+    /// One of `DATAFLAG_SIDE_*`. It has no default.
     pub side: u32,
-    /// Any of `DATAFLAG_SLEEPS` and `DATAFLAG_FORCE_UNSOUND`.
+    /// Any of `DATAFLAG_CONFIG_*`.
     pub flags: u32,
     /// A random number, if you have one, to tell this start from earlier ones.
     pub entropy: u64,
@@ -90,7 +90,7 @@ impl Wait for Policy {
 /// A handle on an end that is attaching.
 #[repr(C)]
 pub struct dataflag_attach {
-    wide: [u64; 12],
+    wide: [u64; 20],
     words: [usize; 28],
 }
 handle!(dataflag_attach => Attach<Checked>, b"DFattach");
@@ -149,17 +149,17 @@ pub unsafe extern "C" fn dataflag_attach_init(
             (!given.outbox.is_null()).then(|| unsafe { Checked::new(given.outbox) }).transpose()?;
         let side = side(given.side)?;
         ensure(
-            given.flags & !(DATAFLAG_SLEEPS | DATAFLAG_FORCE_UNSOUND) == 0,
+            given.flags & !(DATAFLAG_CONFIG_SLEEPS | DATAFLAG_CONFIG_FORCE_UNSOUND) == 0,
             DATAFLAG_ERROR_INVALID,
         )?;
 
         let entropy = given.entropy as u32 ^ (given.entropy >> 32) as u32;
         let mut config =
             Config::new().entropy(entropy).outbound(outbox.unwrap_or(inbox).outbound());
-        if given.flags & DATAFLAG_SLEEPS != 0 {
+        if given.flags & DATAFLAG_CONFIG_SLEEPS != 0 {
             config = config.sleeps();
         }
-        if given.flags & DATAFLAG_FORCE_UNSOUND != 0 {
+        if given.flags & DATAFLAG_CONFIG_FORCE_UNSOUND != 0 {
             config = config.force_unsound();
         }
         if let Some(layout) = insist {

@@ -142,6 +142,8 @@ pub unsafe extern "C" fn dataflag_foreign_reset(
 }
 
 /// Copies the next block, flag included, to `buf`, or returns `DATAFLAG_AGAIN`.
+///
+/// With less `room` than a block it returns `DATAFLAG_ERROR_TOO_LONG`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_foreign_read(
     reader: *mut dataflag_foreign_reader,

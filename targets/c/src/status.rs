@@ -40,7 +40,7 @@ pub const DATAFLAG_ERROR_TIMEOUT: dataflag_status = -13;
 pub const DATAFLAG_ERROR_CANCELLED: dataflag_status = -14;
 /// The sender closed this direction, and all that it sent has been received.
 pub const DATAFLAG_ERROR_CLOSED: dataflag_status = -15;
-/// The wait policy knows that the peer is dead. From here on, codes end the session: attach again.
+/// The wait policy knows that the peer is dead. This and every lower code ends the session.
 pub const DATAFLAG_ERROR_PEER_GONE: dataflag_status = -32;
 /// The peer restarted.
 pub const DATAFLAG_ERROR_RESTARTED: dataflag_status = -33;
@@ -113,6 +113,7 @@ impl From<foreign::Error<Failure>> for Failure {
     fn from(error: foreign::Error<Failure>) -> Self {
         match error {
             foreign::Error::Window(failure) => failure,
+            foreign::Error::ShortBuffer(_) => Self(DATAFLAG_ERROR_TOO_LONG),
             foreign::Error::Unsound | foreign::Error::Ambiguous => Self(DATAFLAG_ERROR_UNSOUND),
             _ => INVALID,
         }

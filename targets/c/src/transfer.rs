@@ -7,7 +7,7 @@ use crate::status::*;
 use crate::window::Checked;
 use core::ffi::c_void;
 use dataflag_core::link::{Receiver, Sender};
-use dataflag_core::{Error, Fault};
+use dataflag_core::{Error, Fault, protocol::Protocol};
 
 /// A handle on the sending half of an end.
 #[repr(C)]
@@ -214,15 +214,37 @@ pub unsafe extern "C" fn dataflag_read(
     })
 }
 
-/// Fills in `info`, and keeps the size that the caller set.
-unsafe fn report(info: *mut dataflag_info, report: dataflag_info) -> Result {
-    pointer::check(info)?;
-    // SAFETY: the caller keeps the header's rules, and has set this field.
-    let struct_size = unsafe { (*info).struct_size };
-    ensure(struct_size >= size_of::<dataflag_info>(), DATAFLAG_ERROR_STRUCT_SIZE)?;
-    // SAFETY: it has room.
-    unsafe { info.write(dataflag_info { struct_size, ..report }) };
-    Ok(())
+/// Shows debuggers that this end is alive while it is busy elsewhere. Polls do so too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_beat(receiver: *mut dataflag_receiver) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe { drive(receiver, core::ptr::null(), |rx, _| rx.beat()) })
+}
+
+/// Fills in `info` from the `state` of a half: its protocol, capacity, messages and those consumed.
+unsafe fn report<H: pointer::Handle<Value = Half<T>>, T>(
+    handle: *mut H,
+    info: *mut dataflag_info,
+    state: impl FnOnce(&T) -> (Protocol, usize, u64, u64),
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules, and has set the size of `info`.
+    status(|| unsafe {
+        let Half { half, abort_code } = pointer::value(handle)?;
+        pointer::check(info)?;
+        let struct_size = (*info).struct_size;
+        ensure(struct_size >= size_of::<dataflag_info>(), DATAFLAG_ERROR_STRUCT_SIZE)?;
+        let (protocol, capacity, messages, consumed) = state(half);
+        let (protocol, abort_code) = (protocol_code(protocol), (*abort_code).into());
+        info.write(dataflag_info {
+            struct_size,
+            capacity,
+            messages,
+            consumed,
+            protocol,
+            abort_code,
+        });
+        Ok(())
+    })
 }
 
 /// Describes the direction that `sender` drives.
@@ -232,18 +254,7 @@ pub unsafe extern "C" fn dataflag_sender_info(
     info: *mut dataflag_info,
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe {
-        let Half { half: tx, abort_code } = pointer::value(sender)?;
-        let state = dataflag_info {
-            struct_size: 0,
-            capacity: tx.capacity(),
-            messages: tx.sent(),
-            consumed: tx.consumed(),
-            protocol: protocol_code(tx.protocol()),
-            abort_code: (*abort_code).into(),
-        };
-        report(info, state)
-    })
+    unsafe { report(sender, info, |tx| (tx.protocol(), tx.capacity(), tx.sent(), tx.consumed())) }
 }
 
 /// Describes the direction that `receiver` drives.
@@ -253,16 +264,7 @@ pub unsafe extern "C" fn dataflag_receiver_info(
     info: *mut dataflag_info,
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe {
-        let Half { half: rx, abort_code } = pointer::value(receiver)?;
-        let state = dataflag_info {
-            struct_size: 0,
-            capacity: rx.capacity(),
-            messages: rx.consumed(),
-            consumed: rx.consumed(),
-            protocol: protocol_code(rx.protocol()),
-            abort_code: (*abort_code).into(),
-        };
-        report(info, state)
-    })
+    unsafe {
+        report(receiver, info, |rx| (rx.protocol(), rx.capacity(), rx.consumed(), rx.consumed()))
+    }
 }

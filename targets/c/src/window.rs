@@ -17,7 +17,7 @@ pub const DATAFLAG_MEMORY_CALLBACKS: u32 = 2;
 
 /// Nothing orders writes, except that those to one address keep their order.
 pub const DATAFLAG_ORDER_NONE: u32 = 1;
-/// Only a costly fence, or `flush`, orders writes.
+/// Only a costly barrier, or the `fence` callback, orders writes.
 pub const DATAFLAG_ORDER_FENCED: u32 = 2;
 /// Writes become visible in the order of issue.
 pub const DATAFLAG_ORDER_ORDERED: u32 = 3;
@@ -37,7 +37,7 @@ pub struct dataflag_window {
     /// By default 4, or 8 for coherent RAM on x86-64.
     pub atomic: u32,
     /// One of `DATAFLAG_ORDER_*`. By default memory is ordered, and callbacks are fenced if there
-    /// is a `flush` and unordered otherwise.
+    /// is a `fence` and unordered otherwise.
     pub order: u32,
     /// For device memory behind a cache that is not coherent: its line size, at most 128.
     /// `clean` and `invalidate` are then required.
@@ -55,12 +55,12 @@ pub struct dataflag_window {
         ) -> i32,
     >,
     /// Optional: makes every earlier put visible before any later one. Zero unless it failed.
-    pub flush: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
+    pub fence: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
     /// Optional: called after data, credit, attach, close and abort, to ring the peer's doorbell.
     /// On coherent RAM it needs its own device barrier before it writes a register. With no order,
     /// a ring can overtake its data, so a peer that sleeps also needs a timer.
     ///
-    /// With callbacks, `flush` runs first, and also where there is no `notify`. Only ordered puts
+    /// With callbacks, `fence` runs first, and also where there is no `notify`. Only ordered puts
     /// with a `notify` go without, and it must then send any that are queued.
     pub notify: Option<unsafe extern "C" fn(context: *mut c_void)>,
     /// Writes back the dirty cache lines of a range, and returns once that is done.
@@ -110,7 +110,7 @@ struct Remote {
     start: usize,
     size: usize,
     put: unsafe extern "C" fn(*mut c_void, usize, *const c_void, usize) -> i32,
-    flush: Option<unsafe extern "C" fn(*mut c_void) -> i32>,
+    fence: Option<unsafe extern "C" fn(*mut c_void) -> i32>,
 }
 
 impl Remote {
@@ -142,9 +142,9 @@ impl Remote {
         self.put(context, offset + whole.len(), &padded[..ragged.next_multiple_of(4)])
     }
 
-    fn flush(&self, context: *mut c_void) -> Result {
+    fn fence(&self, context: *mut c_void) -> Result {
         // SAFETY: the caller gave the callback and its context for this purpose.
-        ensure(self.flush.is_none_or(|flush| unsafe { flush(context) } == 0), DATAFLAG_ERROR_WINDOW)
+        ensure(self.fence.is_none_or(|fence| unsafe { fence(context) } == 0), DATAFLAG_ERROR_WINDOW)
     }
 }
 
@@ -179,12 +179,12 @@ impl Checked {
     pub(crate) unsafe fn new(window: *const dataflag_window) -> Result<Self> {
         // SAFETY: the caller keeps the header's rules.
         let window = unsafe { pointer::settings(window) }?;
-        let dataflag_window { base, size, context, clean, invalidate, flush, notify, .. } = window;
+        let dataflag_window { base, size, context, clean, invalidate, fence, notify, .. } = window;
         let (line, remote) = (window.cache_line, window.memory == DATAFLAG_MEMORY_CALLBACKS);
         let hooks_fit = clean.is_some() == (line != 0) && invalidate.is_some() == (line != 0);
         let cache_fits = line == 0
             || window.memory == DATAFLAG_MEMORY_DEVICE && line <= 128 && line.is_power_of_two();
-        let callbacks_fit = remote || window.put.is_none() && flush.is_none();
+        let callbacks_fit = remote || window.put.is_none() && fence.is_none();
         ensure(hooks_fit && cache_fits && callbacks_fit, DATAFLAG_ERROR_INVALID)?;
         if !remote {
             pointer::check(base.cast::<u32>())?;
@@ -207,8 +207,8 @@ impl Checked {
             }
             DATAFLAG_MEMORY_CALLBACKS => {
                 let put = window.put.ok_or(Failure(crate::status::DATAFLAG_ERROR_NULL))?;
-                let order = if flush.is_some() { Order::Fenced } else { Order::None };
-                (Backing::Remote(Remote { start: 0, size, put, flush }), Guarantees::new(4, order))
+                let order = if fence.is_some() { Order::Fenced } else { Order::None };
+                (Backing::Remote(Remote { start: 0, size, put, fence }), Guarantees::new(4, order))
             }
             _ => return Err(INVALID),
         };
@@ -216,13 +216,13 @@ impl Checked {
             0 => default.order(),
             DATAFLAG_ORDER_NONE => Order::None,
             // Nothing would do the fencing.
-            DATAFLAG_ORDER_FENCED if remote && flush.is_none() => return Err(INVALID),
+            DATAFLAG_ORDER_FENCED if remote && fence.is_none() => return Err(INVALID),
             DATAFLAG_ORDER_FENCED => Order::Fenced,
             DATAFLAG_ORDER_ORDERED => Order::Ordered,
             _ => return Err(INVALID),
         };
         let atomic = if window.atomic == 0 { default.atomic() } else { window.atomic as usize };
-        let guarantees = Guarantees::try_new(atomic, order)?.with_cache_line(line as u8);
+        let guarantees = Guarantees::try_new(atomic, order)?.with_cache_line(line as usize);
         Ok(Self { backing, guarantees, context, notify })
     }
 
@@ -296,7 +296,7 @@ impl Window for Checked {
 
     #[inline(never)]
     fn fence(&self) -> Result {
-        either!(self, memory => memory.fence(), remote => remote.flush(self.context))
+        either!(self, memory => memory.fence(), remote => remote.fence(self.context))
     }
 
     fn release(&self) -> Result {
@@ -307,10 +307,15 @@ impl Window for Checked {
         either!(self, memory => memory.acquire(), _ => Ok(()))
     }
 
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        // Accesses and barriers go to coherent memory as they are: only `notify` adds anything.
+        if let Backing::Coherent(memory) = self.backing { Some(memory) } else { None }
+    }
+
     #[inline(never)]
     fn notify(&self) -> Result {
         let Some(notify) = self.notify else {
-            return either!(self, memory => memory.notify(), remote => remote.flush(self.context));
+            return either!(self, memory => memory.notify(), remote => remote.fence(self.context));
         };
         // A ring that overtook the data would be spent on a poll that finds nothing.
         if self.guarantees.order() != Order::Ordered || !matches!(self.backing, Backing::Remote(_))
