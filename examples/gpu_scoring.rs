@@ -18,12 +18,12 @@ const REQUESTS: usize = 20_000;
 
 const SOURCE: &str = r#"
 #include "dataflag.cuh"
-using namespace dataflag;
+namespace df = dataflag;
 
 constexpr int FEATURES = 96, CLASSES = 32;
 
 struct Arguments {
-    Port port;
+    df::Port port;
     const float* weights;
     // Pinned memory, for one launch for each request.
     const float* request;
@@ -48,12 +48,12 @@ struct Model {
 __global__ void serve(Arguments arguments) {
     __shared__ __align__(16) float features[FEATURES], scores[CLASSES];
     const Model model(arguments.weights);
-    Sender<Auto, Plan<System, Warp, 1>> tx(arguments.port);
-    Receiver<Auto, Plan<System, Warp, 2>> rx(arguments.port);
-    u32 len;
-    while (rx.read(features, sizeof features, len, seconds(10)) == Status::Ok) {
+    df::Sender<df::Auto, df::Plan<df::System, df::Warp, 1>> tx(arguments.port);
+    df::Receiver<df::Auto, df::Plan<df::System, df::Warp, 2>> rx(arguments.port);
+    unsigned len;
+    while (rx.recv_held(features, sizeof features, len, df::seconds(10)) == df::Status::Ok) {
         scores[threadIdx.x] = model.score(features);
-        if (tx.send(scores, sizeof scores, seconds(10)) != Status::Ok) break;
+        if (tx.send(scores, sizeof scores, df::seconds(10)) != df::Status::Ok) break;
         rx.release();
     }
     tx.close();

@@ -4,22 +4,36 @@
 // includes nothing of the toolkit's, and builds with nvcc and with NVRTC.
 //
 //     #include "dataflag.cuh"
-//     using namespace dataflag;
+//     namespace df = dataflag;
 //
 //     // Launch with one warp. The host library makes the port.
-//     extern "C" __global__ void echo(Port port) {
+//     extern "C" __global__ void echo(df::Port port) {
 //         __shared__ __align__(16) char buffer[512];
-//         Sender<Auto> tx(port);
-//         Receiver<Auto> rx(port);
-//         u32 len;
-//         while (rx.recv(buffer, sizeof buffer, len, seconds(10)) == Status::Ok &&
-//                tx.send(buffer, len, seconds(10)) == Status::Ok) {}
+//         df::Sender<df::Auto> tx(port);
+//         df::Receiver<df::Auto> rx(port);
+//         unsigned len;
+//         while (rx.recv(buffer, sizeof buffer, len, df::seconds(10)) == df::Status::Ok &&
+//                tx.send(buffer, len, df::seconds(10)) == df::Status::Ok) {}
 //         tx.close();
 //     }
 //
 // Every thread of the team (a warp, unless you ask for the block) makes every call, with the same
 // arguments. Buffers are 16 B aligned and a multiple of 16 B long: the bytes between a message's
 // end and the next such multiple may be sent as padding, and overwritten on receipt.
+//
+// These names in `dataflag` are stable:
+//
+//     Sender     send, send_immediate, flush, close, sent
+//     Receiver   recv, recv_held, immediate, release, consumed
+//     each half  abort, fault, capacity, slot, epoch
+//     AllToAll   size, exchange, abort
+//     values     Port, Group, Timeout, seconds, Status, session_ended
+//     integers   u32 (unsigned) and u64 (unsigned long long)
+//     protocols  Ll, Line, Ll128, Tff, Flagged<SIZE, FLAG>, Checksum, Sentinel, Signal, Auto
+//     plans      Plan<Scope, Team, ROWS>, the scopes System and Device, the teams Warp and Block
+//
+// Protocols, plans, scopes and teams are only tags to pass as template arguments. Their members are
+// no promise, and neither are `detail` and the names of the files below.
 //
 // Each layer uses only those above it:
 //
@@ -36,3 +50,5 @@
 
 #include "dataflag/group.cuh"
 #include "dataflag/link.cuh"
+
+#undef DATAFLAG_FN

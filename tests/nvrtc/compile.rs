@@ -38,30 +38,47 @@ fn every_protocol_compiles_in_every_kernel() {
 
 #[test]
 fn the_other_kernels_compile() {
-    let example = include_str!("../../examples/gpu_scoring.rs");
-    let example = example.split_once("r#\"").unwrap().1.split_once("\"#").unwrap().0;
     let qualify = include_str!("../../targets/cuda/kernels/qualify.cu");
     for capability in CAPABILITIES {
         compiles(SOURCE, &Instance::copy_once().name, capability);
         compiles(qualify, "probe<System>", capability);
         compiles(qualify, "probe<Device>", capability);
-        compiles(example, "serve", capability);
-        compiles(example, "once", capability);
+    }
+}
+
+/// The code in `text` from its first `#include` up to `end`, without the `margin` of a comment.
+fn listing(text: &str, margin: &str, end: &str) -> String {
+    let code = text[text.find("#include").unwrap()..].split_once(end).unwrap().0;
+    code.replace(&format!("\n{margin}"), "\n")
+}
+
+#[test]
+fn the_examples_compile_beside_a_users_own_names() {
+    let own = "typedef int u32; typedef unsigned long u64; struct Block { u32 a; u64 b; }; __device__ Block block;";
+    let scoring = listing(include_str!("../../examples/gpu_scoring.rs"), "", "\"#");
+    let examples = [
+        (listing(include_str!("../../targets/cuda/dataflag.cuh"), "//", "// Every"), "echo"),
+        (listing(include_str!("../../host-tools/src/cuda/mod.rs"), "//!", "\"#"), "echo"),
+        (listing(include_str!("../../docs/gpu.md"), "", "```"), "echo"),
+        (scoring.clone(), "serve"),
+        (scoring, "once"),
+    ];
+    for (example, name) in examples {
+        for capability in CAPABILITIES {
+            compiles(&format!("{example}\n{own}"), name, capability);
+        }
     }
 }
 
 #[test]
-fn the_headers_own_example_compiles() {
-    let lines = include_str!("../../targets/cuda/dataflag.cuh").lines();
-    let lines = lines
-        .skip_while(|line| !line.contains("#include"))
-        .take_while(|line| !line.starts_with("// Every"));
-    compiles(&lines.map(|line| &line[2..]).collect::<Vec<_>>().join("\n"), "echo", 90);
-}
-
-#[test]
 fn a_mistake_gets_the_compilers_words() {
-    let source = "#include \"dataflag.cuh\"\n__global__ void k(dataflag::Port p) { dataflag::Sender<dataflag::Flagged<48, 8>> tx(p); }";
-    let error = Cubin::compile(source, "k", 90).unwrap_err().to_string();
-    assert!(error.contains("a block is a power of two"), "{error}");
+    for (mistake, words) in [
+        ("Sender<Flagged<48, 8>> tx(port)", "a block is a power of two"),
+        ("Sender<Auto>(port).send_immediate(nullptr, 0, 7, seconds(1))", "only Signal carries"),
+    ] {
+        let head = "#include \"dataflag.cuh\"\nusing namespace dataflag;";
+        let source = format!("{head} __global__ void k(Port port) {{ {mistake}; }}");
+        let error = Cubin::compile(&source, "k", 90).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
 }

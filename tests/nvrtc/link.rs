@@ -15,17 +15,19 @@ const SEND: u32 = 2;
 const FLUSH: u32 = 3;
 const CLOSE: u32 = 4;
 const ABORT: u32 = 5;
-const READ_IMMEDIATE: u32 = 6;
+const RECV_IMMEDIATE: u32 = 6;
+const SEND_IMMEDIATE: u32 = 7;
+const COUNT: u32 = 8;
 const OK: u32 = 0;
 const CLOSED: u32 = 1;
 const TIMEOUT: u32 = 2;
 const TOO_LONG: u32 = 3;
-const UNUSABLE: u32 = 4;
-const ABORTED: u32 = 5;
-const PEER_ABORTED: u32 = 6;
-const RESTARTED: u32 = 7;
-const WIPED: u32 = 8;
-const CORRUPT: u32 = 9;
+const UNUSABLE: u32 = 32;
+const ABORTED: u32 = 33;
+const PEER_ABORTED: u32 = 34;
+const RESTARTED: u32 = 35;
+const WIPED: u32 = 36;
+const CORRUPT: u32 = 37;
 
 /// The milliseconds of a wait that must not time out.
 const LONG: u32 = 60_000;
@@ -123,7 +125,9 @@ fn a_full_ring_waits_for_credit() {
     assert_eq!(rig.rx.recv_vec().unwrap().len(), 1);
     assert_eq!(rig.run([[SEND, 3, 0], [SEND, 4, 0], [FLUSH, 0, 1]]), [OK, TIMEOUT, TIMEOUT]);
     assert_eq!([(); 2].map(|()| rig.rx.recv_vec().unwrap().len()), [2, 3]);
-    assert_eq!(rig.run([[FLUSH, 0, 0]]), [OK]);
+    rig.tx.send(b"one").unwrap();
+    assert_eq!(rig.run([[FLUSH, 0, 0], [RECV, 16, LONG], [COUNT, 0, 0]]), [OK; 3]);
+    assert_eq!(rig.value(2), 301, "three sent, and one consumed");
 }
 
 #[test]
@@ -170,7 +174,7 @@ fn signal_carries_a_value_each_way() {
     let mut slot = rig.tx.parts().0.try_reserve(0).unwrap().unwrap();
     slot.set_immediate(1234).and_then(|()| slot.commit()).unwrap();
     assert_eq!(
-        (rig.run([[READ_IMMEDIATE, 0, LONG], [SEND, 0, 0]]), rig.value(0)),
+        (rig.run([[RECV_IMMEDIATE, 0, LONG], [SEND_IMMEDIATE, 77, 0]]), rig.value(0)),
         ([OK, OK], 1234)
     );
     assert_eq!(rig.rx.parts().0.try_incoming().unwrap().unwrap().immediate(), Some(77));
@@ -217,6 +221,7 @@ fn a_rank_that_leaves_ends_the_group() {
     let kernel = gpu.compile(SOURCE, "meet").unwrap();
     for aborts in [true, false] {
         let (memory, statuses) = (gpu.zeros(4096).unwrap(), gpu.pinned(24).unwrap());
+        assert_eq!((memory.len(), memory.is_empty()), (4096, false));
         statuses.fill(0, 24, u32::MAX).unwrap();
         let (meeting, mut stream) = (
             Meeting(memory.address(), statuses.address(), 1, aborts.into()),

@@ -4,7 +4,10 @@
 
 using namespace dataflag;
 
-enum Call : u32 { STOP, RECV, SEND, FLUSH, CLOSE, ABORT, READ_IMMEDIATE };
+enum Call : u32 { STOP, RECV, SEND, FLUSH, CLOSE, ABORT, RECV_IMMEDIATE, SEND_IMMEDIATE, COUNT };
+
+static_assert(!session_ended(Status::Ok) && !session_ended(Status::TooLong) &&
+              session_ended(Status::Unusable) && session_ended(Status::Corrupt));
 
 struct Step {
     u32 call, argument, milliseconds;
@@ -27,13 +30,15 @@ __global__ void follow(Script script) {
         Status status = Status::Ok;
         u32 value = 0;
         if (step->call == RECV) status = rx.recv(buffer, step->argument, value, timeout);
-        if (step->call == SEND) status = tx.send(buffer, step->argument, timeout, 77);
+        if (step->call == SEND) status = tx.send(buffer, step->argument, timeout);
         if (step->call == FLUSH) status = tx.flush(timeout);
         if (step->call == CLOSE) tx.close();
         if (step->call == ABORT) tx.abort(step->argument);
+        if (step->call == COUNT) value = u32(tx.sent() * 100 + rx.consumed());
         if constexpr (Protocol::WORD == Signal::WORD) {
-            if (step->call == READ_IMMEDIATE) {
-                status = rx.read(buffer, step->argument, value, timeout);
+            if (step->call == SEND_IMMEDIATE) status = tx.send_immediate(buffer, 0, step->argument, timeout);
+            if (step->call == RECV_IMMEDIATE) {
+                status = rx.recv_held(buffer, step->argument, value, timeout);
                 value = rx.immediate();
                 rx.release();
             }

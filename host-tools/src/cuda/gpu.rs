@@ -215,6 +215,16 @@ impl Buffer {
         self.address
     }
 
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// Copies it to the host.
     pub fn download(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0u8; self.len];

@@ -29,6 +29,7 @@ impl Gpu {
     }
 
     /// Loads a kernel that was compiled for this GPU.
+    #[doc(hidden)]
     pub fn load(&self, cubin: &Cubin) -> Result<Kernel> {
         let (mut module, image) = (ptr::null_mut(), cubin.image.as_ptr().cast());
         // SAFETY: the image is a whole one, as NVRTC made it.

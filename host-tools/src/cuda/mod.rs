@@ -9,15 +9,15 @@
 //!
 //! const SOURCE: &str = r#"
 //!     #include "dataflag.cuh"
-//!     using namespace dataflag;
+//!     namespace df = dataflag;
 //!
-//!     __global__ void echo(Port port) {
+//!     __global__ void echo(df::Port port) {
 //!         __shared__ __align__(16) char buffer[512];
-//!         Sender<Auto> tx(port);
-//!         Receiver<Auto> rx(port);
-//!         u32 len;
-//!         while (rx.recv(buffer, sizeof buffer, len, seconds(10)) == Status::Ok &&
-//!                tx.send(buffer, len, seconds(10)) == Status::Ok) {}
+//!         df::Sender<df::Auto> tx(port);
+//!         df::Receiver<df::Auto> rx(port);
+//!         unsigned len;
+//!         while (rx.recv(buffer, sizeof buffer, len, df::seconds(10)) == df::Status::Ok &&
+//!                tx.send(buffer, len, df::seconds(10)) == df::Status::Ok) {}
 //!     }"#;
 //!
 //! let gpu = Gpu::open(0)?;
@@ -46,6 +46,7 @@ mod qualify;
 pub use gpu::{Buffer, Gpu, Info, list};
 pub use kernel::{Kernel, Stream};
 pub use link::{KernelEnd, Port, Setup};
+#[doc(hidden)]
 pub use nvrtc::Cubin;
 pub use pinned::Pinned;
 

@@ -67,9 +67,7 @@ public:
     DATAFLAG_FN Status fault() const { return fault_; }
     // The longest message.
     DATAFLAG_FN u32 capacity() const { return slot_.capacity; }
-    // The messages sent, or consumed: the number of the one that a call waits for.
-    DATAFLAG_FN u64 count() const { return count_; }
-    // That message's slot and epoch, for reporting a timeout.
+    // The next message's slot and epoch, for reporting a timeout.
     DATAFLAG_FN u32 slot() const { return index_; }
     DATAFLAG_FN u32 epoch() const { return epochs_.current; }
 
@@ -157,7 +155,7 @@ protected:
 
     // Latches a failure that ends the session, and leaves a record for a debugger.
     DATAFLAG_FN Status settle(Status status) {
-        if (status < Status::Unusable) return status;
+        if (!session_ended(status)) return status;
         if (Team::warp() == 0 && status != Status::Wiped) {
             const u32 code_at = status == Status::Aborted ? HALF + map::STOP : map::ABORT;
             const u32 code = (Scope::load(inbox_ + code_at) - session_ & 0xFF) << 8;
@@ -211,9 +209,33 @@ public:
     DATAFLAG_FN explicit Sender(const Port& port)
         : End(port), pending_(this->count_ < this->slots_ ? u32(this->count_) : this->slots_) {}
 
+    // The messages sent, which is the number of the next.
+    DATAFLAG_FN u64 sent() const { return this->count_; }
+
     // Sends `len` bytes as one message, once a slot is free. When it returns, `data` is free.
-    // Signal also carries `immediate`.
-    DATAFLAG_FN Status send(const void* data, u32 len, Timeout timeout, u32 immediate = 0) {
+    DATAFLAG_FN Status send(const void* data, u32 len, Timeout timeout) { return transmit(data, len, 0, timeout); }
+
+    // Like send, with a value in the flag.
+    DATAFLAG_FN Status send_immediate(const void* data, u32 len, u32 immediate, Timeout timeout) {
+        static_assert(Protocol::WORD == Signal::WORD, "only Signal carries an immediate value");
+        return transmit(data, len, immediate, timeout);
+    }
+
+    // Waits until the peer has consumed every message.
+    DATAFLAG_FN Status flush(Timeout timeout) {
+        return this->fault_ == Status::Ok ? until_pending(0, timeout) : this->fault_;
+    }
+
+    // Ends this direction. The peer gets every message, then Closed, as later sends do.
+    DATAFLAG_FN void close() {
+        closed_ = true, this->brief_ = 0;
+        if (this->fault_ == Status::Ok && Team::warp() == 0) {
+            Scope::store(this->outbox_ + detail::map::CLOSE, this->stamp());
+        }
+    }
+
+private:
+    DATAFLAG_FN Status transmit(const void* data, u32 len, u32 immediate, Timeout timeout) {
         const char* const bytes = static_cast<const char*>(data);
         if (__builtin_expect((len < this->brief_) & (pending_ < this->slots_), 1)) {
             Team::sync();
@@ -238,20 +260,6 @@ public:
         return Status::Ok;
     }
 
-    // Waits until the peer has consumed every message.
-    DATAFLAG_FN Status flush(Timeout timeout) {
-        return this->fault_ == Status::Ok ? until_pending(0, timeout) : this->fault_;
-    }
-
-    // Ends this direction. The peer gets every message, then Closed, as later sends do.
-    DATAFLAG_FN void close() {
-        closed_ = true, this->brief_ = 0;
-        if (this->fault_ == Status::Ok && Team::warp() == 0) {
-            Scope::store(this->outbox_ + detail::map::CLOSE, this->stamp());
-        }
-    }
-
-private:
     // Reads the peer's credit. One from another session, or for messages never sent, is ignored.
     DATAFLAG_FN void take_credit() {
         const u32 word = detail::first(Scope::load_acquire(this->inbox_ + detail::map::CREDIT));
@@ -286,16 +294,20 @@ class Receiver : public detail::End<Protocol, Plan, detail::map::RECEIVER> {
 public:
     DATAFLAG_FN explicit Receiver(const Port& port) : End(port) {}
 
+    // The messages consumed, which is the number of the next. One that is held does not count yet.
+    DATAFLAG_FN u64 consumed() const { return this->count_; }
+
     // Consumes the next message into `buffer`, which has `room` bytes, and sets `len`.
     DATAFLAG_FN Status recv(void* buffer, u32 room, u32& len, Timeout timeout) {
-        const Status status = read(buffer, room, len, timeout);
+        const Status status = recv_held(buffer, room, len, timeout);
         release();
         return status;
     }
 
-    // Like recv, but the message keeps its slot until release. Replying in between takes the
-    // credit, and the fence that Sentinel needs before it, off the round trip.
-    DATAFLAG_FN Status read(void* buffer, u32 room, u32& len, Timeout timeout) {
+    // Like recv, but the message keeps its slot, and is the next message again, until release.
+    // Replying in between takes the credit, and the fence that Sentinel needs before it, off the
+    // round trip.
+    DATAFLAG_FN Status recv_held(void* buffer, u32 room, u32& len, Timeout timeout) {
         char* const out = static_cast<char*>(buffer);
         const u32 bound = room < this->brief_ ? room + 1 : this->brief_;
         Team::sync();
@@ -315,14 +327,14 @@ public:
         return this->settle(status);
     }
 
-    // The value in the flag of the message that was read and is not yet released.
+    // The value in the flag of the message that is held.
     DATAFLAG_FN u32 immediate() const {
         static_assert(Protocol::WORD == Signal::WORD, "only Signal carries an immediate value");
         // Acquiring, so that the credit cannot overtake it.
         return held_ ? detail::second(Scope::load_acquire(this->slot_.head)) : 0;
     }
 
-    // Gives back the slot of the message that was read, if one was.
+    // Gives back the slot of the message that is held, if one is.
     DATAFLAG_FN void release() {
         if (!held_) return;
         held_ = false;

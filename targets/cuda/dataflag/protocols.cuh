@@ -1,5 +1,7 @@
 // The protocols: each is one way to prove that a slot's bytes are whole and fresh.
 //
+// To users they are only tags. To the rest of this header each has these members:
+//
 //     WORD     its name in a link's header
 //     strides  the bytes of a slot's head and body
 //     sound    whether it can be trusted under the slot's guarantees
@@ -16,32 +18,39 @@
 #include "transfer.cuh"
 
 namespace dataflag {
+namespace detail {
 
-// Blocks of SIZE bytes that end in FLAG bytes of flag. Sound where they are atomic, or ordered.
-template <u32 SIZE, u32 FLAG, bool AUTO = false>
-struct Flagged : detail::Tiled<Flagged<SIZE, FLAG, AUTO>> {
+// Flagged blocks: a protocol of their own or, with AUTO, a part of Auto.
+template <u32 SIZE, u32 FLAG, bool AUTO>
+struct Blocks : Tiled<Blocks<SIZE, FLAG, AUTO>> {
     static_assert((SIZE == 8 && FLAG == 4) || (SIZE >= 16 && SIZE <= 512 && !(SIZE & (SIZE - 1)) &&
                                                FLAG >= 8 && FLAG % 8 == 0 && FLAG <= SIZE / 2),
                   "a block is a power of two from 16 to 512 B, and its flag a multiple of 8 B");
     static constexpr u32 WORD = 1 | FLAG / 4 << 8 | SIZE << 16;
 
     template <class Plan>
-    using Codec = detail::FlaggedCodec<SIZE, FLAG, AUTO, typename Plan::Scope, Plan::ROWS>;
+    using Codec = FlaggedCodec<SIZE, FLAG, AUTO, typename Plan::Scope, Plan::ROWS>;
 
-    static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
-        const u32 blocks = detail::div_ceil(capacity, SIZE - FLAG);
+    static __host__ __device__ constexpr Strides strides(u32 capacity) {
+        const u32 blocks = div_ceil(capacity, SIZE - FLAG);
         return {0, (SIZE == 8 ? (blocks + 2) & ~1u : blocks) * SIZE};
     }
 
-    static DATAFLAG_FN bool sound(const detail::Slot& slot, bool) {
+    static DATAFLAG_FN bool sound(const Slot& slot, bool) {
         return slot.atomic >= SIZE || slot.ordered;
     }
 
     template <class Plan>
-    static DATAFLAG_FN void scrub(const detail::Slot& slot) {
-        detail::fill<Plan>(slot.body, strides(slot.capacity).body, 0);
+    static DATAFLAG_FN void scrub(const Slot& slot) {
+        fill<Plan>(slot.body, strides(slot.capacity).body, 0);
     }
 };
+
+}  // namespace detail
+
+// Blocks of SIZE bytes that end in FLAG bytes of flag. Sound where they are atomic, or ordered.
+template <u32 SIZE, u32 FLAG>
+struct Flagged : detail::Blocks<SIZE, FLAG, false> {};
 
 // NCCL's LL: 16 B lines with two flags.
 using Ll = Flagged<8, 4>;
@@ -260,8 +269,8 @@ struct Auto : detail::Usual {
     }
 
 private:
-    using Lines = Flagged<64, 8, true>;
-    using Halves = Flagged<8, 4, true>;
+    using Lines = detail::Blocks<64, 8, true>;
+    using Halves = detail::Blocks<8, 4, true>;
     static constexpr u32 HEAD_SIZE = 64, MAX_FLAGGED = 5120, ORDERED_LIMIT = 1024;
 
     static __host__ __device__ constexpr u32 flagged_size(u32 capacity) {

@@ -6,20 +6,23 @@
 
 namespace dataflag {
 
-// How a call ended. After Timeout and TooLong it can be made again; from Unusable on, the session
-// is over and every later call fails the same way.
+// How a call ended. After Timeout and TooLong it can be made again. Later versions may add codes,
+// both below Unusable and above it.
 enum class Status : u32 {
     Ok = 0,
-    Closed = 1,       // The sender closed this direction, and all that it sent has been received.
-    Timeout = 2,      // The deadline passed.
-    TooLong = 3,      // The message does not fit the slot or the buffer. It is not consumed.
-    Unusable = 4,     // The port is not an attached end of a link with this protocol.
-    Aborted = 5,      // This end aborted.
-    PeerAborted = 6,  // The peer aborted.
-    Restarted = 7,    // The peer restarted.
-    Wiped = 8,        // Something overwrote this end's inbox.
-    Corrupt = 9,      // The peer announced a length that no slot can hold.
+    Closed = 1,        // The sender closed this direction, and all that it sent has been received.
+    Timeout = 2,       // The deadline passed.
+    TooLong = 3,       // The message does not fit the slot or the buffer. It is not consumed.
+    Unusable = 32,     // The port is not an attached end of a link with this protocol.
+    Aborted = 33,      // This end aborted.
+    PeerAborted = 34,  // The peer aborted.
+    Restarted = 35,    // The peer restarted.
+    Wiped = 36,        // Something overwrote this end's inbox.
+    Corrupt = 37,      // The peer announced a length that no slot can hold.
 };
+
+// Whether the session is over, so that every later call fails the same way.
+__host__ __device__ constexpr bool session_ended(Status status) { return status >= Status::Unusable; }
 
 // How long each wait for the peer may last. Zero looks a few times and returns.
 struct Timeout {

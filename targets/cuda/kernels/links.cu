@@ -64,7 +64,7 @@ __device__ __forceinline__ void serve(const Job& job, u32 index) {
     char* const buffer = buffer_of<typename Plan::Team>(job, index);
     Status status;
     u32 len;
-    while ((status = rx.read(buffer, job.pitch, len, job.timeout)) == Status::Ok) {
+    while ((status = rx.recv_held(buffer, job.pitch, len, job.timeout)) == Status::Ok) {
         if ((status = tx.send(buffer, len, job.timeout)) != Status::Ok) break;
         rx.release();
     }
@@ -200,7 +200,7 @@ __global__ void __launch_bounds__(THREADS<typename Plan::Team>) bounce(Job job) 
         if ((status = tx.send(buffer, len, job.timeout)) != Status::Ok) break;
         rx.release();
         if (CHECK) fill<Team>(buffer, len, key, ~0u); else watch.lap(round);
-        if ((status = rx.read(buffer, job.pitch, len, job.timeout)) != Status::Ok) break;
+        if ((status = rx.recv_held(buffer, job.pitch, len, job.timeout)) != Status::Ok) break;
         if (CHECK) wrong += len == sent ? wrong_bytes<Team>(buffer, len, key) : 1;
     }
     rx.release();
