@@ -5,6 +5,7 @@ mod fabric;
 mod foreign;
 mod garbage;
 mod host;
+mod ram;
 mod rules;
 mod support;
 mod vectors;
