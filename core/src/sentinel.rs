@@ -50,6 +50,11 @@ pub(crate) fn mask_for(words: impl Iterator<Item = u32> + Clone) -> u32 {
     if words.clone().fold(true, |fine, word| fine & has_arrived(word ^ FIRST_MASK)) {
         return FIRST_MASK;
     }
+    another_mask(words)
+}
+
+#[cold]
+fn another_mask(words: impl Iterator<Item = u32>) -> u32 {
     // The three forbidden values differ above the low byte, so a word rules out one mask at most.
     let mut ruled_out = [0u32; 8];
     for word in words {

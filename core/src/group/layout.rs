@@ -50,11 +50,11 @@ impl Layout {
     /// The largest inbox: 1 GiB.
     pub const MAX_INBOX_SIZE: usize = 1 << 30;
 
-    /// A layout whose slots shrink as ranks are added, so that an inbox has room for at most 512 KiB
+    /// A layout whose slots shrink as ranks are added, so that an inbox has room for at most 1 MiB
     /// of payload.
     pub const fn new(ranks: usize, protocol: Protocol) -> Self {
         let (slots, slot_size) = match ranks {
-            ..=2 => (16, 32 << 10),
+            ..=2 => (16, 64 << 10),
             3..=Self::MAX_RANKS => (4, (128 << 10) / ranks.next_power_of_two()),
             _ => (4, 512),
         };

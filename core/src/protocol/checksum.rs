@@ -9,7 +9,7 @@ use crate::{checksum::Batch, window::Window, word};
 /// The payload under one sum. It bounds what a retry or a partial read has to sum again.
 pub(super) const BATCH: usize = 2048;
 
-/// A reader copies and sums in pieces of this size, so that the two overlap in the processor.
+/// A batch that is not wanted whole is summed in pieces of this size, on the stack.
 const PIECE: usize = 512;
 
 // The head starts with the sum of an empty batch, which proves the length.
@@ -81,12 +81,12 @@ fn verify<W: Window>(
     let mut sum = |at: usize, piece: &mut [u8]| {
         window.read(slot.body + at, piece).map(|()| batch.add(at, piece))
     };
-    for at in (index * BATCH..len.min((index + 1) * BATCH)).step_by(PIECE) {
-        let size = PIECE.min(len - at);
-        if at >= offset && at + size <= offset + buf.len() {
-            sum(at, word::range_mut(buf, at - offset, size))?;
-        } else {
-            let mut scratch = [0; PIECE];
+    let (start, end) = (index * BATCH, len.min((index + 1) * BATCH));
+    if start >= offset && end <= offset + buf.len() {
+        sum(start, word::range_mut(buf, start - offset, end - start))?;
+    } else {
+        for at in (start..end).step_by(PIECE) {
+            let (mut scratch, size) = ([0; PIECE], PIECE.min(end - at));
             let piece = word::range_mut(&mut scratch, 0, size);
             sum(at, piece)?;
             let wanted = word::split(piece, offset.saturating_sub(at)).1;

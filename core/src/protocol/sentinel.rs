@@ -45,28 +45,41 @@ pub(super) fn write<W: Window>(
     data: &[u8],
 ) -> Result<(), W::Error> {
     let mut table = table(window, slot, len, offset, offset / BLOCK * 4)?;
-    for (index, block) in data.chunks(BLOCK).enumerate() {
-        let at = slot.body + offset + index * BLOCK;
-        let mask = if slot.is_ordered() {
-            let (before, last) = word::split(block, BLOCK - 4);
-            let last = word::from_bytes(last);
-            let mask = sentinel::mask_for(core::iter::once(last));
-            window.write(at, before)?;
-            window.release()?;
-            window.store(at + BLOCK - 4, last ^ mask)?;
-            mask
-        } else {
-            // Padding shares a write with its unit's probed word, so it cannot land late.
-            let mut units = [0; BLOCK];
-            let units = word::range_mut(&mut units, 0, word::align(block.len(), unit(slot)));
-            word::copy(units, block);
-            let mask = sentinel::escape_units(units, unit(slot));
-            window.write(at, units)?;
-            mask
-        };
-        table.push(window, mask)?;
+    let (start, (blocks, rest)) = (slot.body + offset, data.as_chunks::<BLOCK>());
+    for (index, block) in blocks.iter().enumerate() {
+        if let Some(ram) = window::cached_ram(window) {
+            ram.prefetch_ahead(start, index * BLOCK, BLOCK, data.len());
+        }
+        table.push(window, put(window, slot, start + index * BLOCK, block)?)?;
+    }
+    if !rest.is_empty() {
+        table.push(window, put(window, slot, start + blocks.len() * BLOCK, rest)?)?;
     }
     table.flush(window)
+}
+
+/// Writes one block at `at`, and returns its mask.
+#[inline(always)]
+fn put<W: Window>(window: &W, slot: &Slot, at: usize, block: &[u8]) -> Result<u32, W::Error> {
+    if !slot.is_ordered() {
+        return put_units(window, unit(slot), at, block);
+    }
+    let (before, last) = word::split(block, BLOCK - 4);
+    let last = word::from_bytes(last);
+    let mask = sentinel::mask_for(core::iter::once(last));
+    window.write(at, before)?;
+    window.release()?;
+    window.store(at + BLOCK - 4, last ^ mask).map(|()| mask)
+}
+
+#[inline(never)]
+fn put_units<W: Window>(window: &W, unit: usize, at: usize, block: &[u8]) -> Result<u32, W::Error> {
+    // Padding shares a write with its unit's probed word, so it cannot land late.
+    let mut units = [0; BLOCK];
+    let units = word::range_mut(&mut units, 0, word::align(block.len(), unit));
+    word::copy(units, block);
+    let mask = sentinel::escape_units(units, unit);
+    window.write(at, units).map(|()| mask)
 }
 
 #[inline]

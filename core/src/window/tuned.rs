@@ -36,6 +36,13 @@ impl Ram<'_> {
         super::x86::prefetch_to_write(self.as_ptr().wrapping_add(offset));
     }
 
+    /// Takes lines early for a write of `len` bytes at `at`, whose next `step` start at `done`.
+    #[inline(always)]
+    pub(crate) fn prefetch_ahead(self, at: usize, done: usize, step: usize, len: usize) {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        super::x86::prefetch_ahead(self.as_ptr().wrapping_add(at), done, step, len);
+    }
+
     /// Writes the whole payloads of `data` as blocks from `at` on, each before its `flag` of length
     /// and epoch. Returns how many it wrote: all, or none.
     #[inline(always)]

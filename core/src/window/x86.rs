@@ -128,6 +128,7 @@ pub(super) unsafe fn put_blocks<const SIZE: usize, const PAYLOAD: usize>(
     (len, epoch): (u32, u32),
 ) {
     for (index, payload) in payloads.iter().enumerate() {
+        prefetch_ahead(to, index * SIZE, SIZE, payloads.len() * SIZE);
         // SAFETY: every store is inside block `index`.
         unsafe {
             let (block, end) = (to.add(index * SIZE), to.add((index + 1) * SIZE));
@@ -197,6 +198,17 @@ pub(super) unsafe fn fill(to: *mut u8, len: usize, word: u32) {
             asm!("mov [{}], {:e}", in(reg) to.add(at), in(reg) word, options(nostack));
             at += 4;
         }
+    }
+}
+
+/// For a write of `len` bytes at `base` that is about to do `step` more from `done` on: starts to
+/// take as many lines further on. Stores alone ask for few lines at a time, the fewer the narrower.
+#[inline(always)]
+pub(super) fn prefetch_ahead(base: *const u8, done: usize, step: usize, len: usize) {
+    const AHEAD: usize = 2048;
+    if done + AHEAD + step <= len {
+        (0..step / 64)
+            .for_each(|line| prefetch_to_write(base.wrapping_add(done + AHEAD + line * 64)));
     }
 }
 

@@ -53,7 +53,8 @@ impl Bypass {
         if !writes.is_multiple_of(PERIOD) {
             return write(is_worth_it(self.costs.each_ref().map(|cost| cost.load(Relaxed))));
         }
-        let past = writes.is_multiple_of(PERIOD * RARELY);
+        // The first such write comes soon, but after the page faults of the first lap.
+        let past = writes / PERIOD % RARELY == 2;
         ram.fence()?;
         let start = Instant::now();
         write(past)?;
