@@ -108,7 +108,7 @@ impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
             return Ok(());
         };
         if self.pending + 2 <= self.ring.slots().into() {
-            ram.prefetch_to_write(shortcut.slot(&self.ring, self.ring.index_after()).head);
+            ram.prefetch_to_write(shortcut.slot(&self.ring, self.ring.index_after(1)).head);
         }
         self.inbox.store(map::NEXT_HEAD, next.head as u32)
     }
@@ -130,10 +130,15 @@ impl<W: Window, P: Choice> End<W, P, { map::RECEIVER }> {
     #[inline(always)]
     fn read_short(&self, buf: &mut [u8], spins: u32) -> Option<usize> {
         let ((ram, slot), outbox) = (self.short_slot(&self.inbox)?, self.outbox.as_ram()?);
+        let body = slot.body;
         let (line, slot) = head_line(ram, slot)?;
         let poll = || slot.poll(LINE, &line).ok()?;
         let message = match poll() {
-            Some(message) => message,
+            Some(message) => {
+                // This end may be behind, with more messages waiting in the peer's cache.
+                ram.prefetch(self.shortcut()?.slot(&self.ring, self.ring.index_after(4)).head);
+                message
+            }
             None if spins == 0 => return None,
             None => {
                 let Ok(answer) = ram.load(map::NEXT_HEAD);
@@ -148,6 +153,8 @@ impl<W: Window, P: Choice> End<W, P, { map::RECEIVER }> {
         };
         let buf = buf.get_mut(..message.len).filter(|buf| buf.len() <= slot.capacity)?;
         if buf.len() > ONE_LINE {
+            let size = Shape::LINE.size();
+            (1..Shape::LINE.blocks(buf.len())).for_each(|line| ram.prefetch(body + line * size));
             return self.read_lines(buf, spins);
         }
         line.read(0, buf).ok().map(|()| buf.len())

@@ -95,7 +95,22 @@ pub(super) fn read<W: Window>(
     offset: usize,
     buf: &mut [u8],
 ) -> Result<usize, W::Error> {
-    let (unit, mut done) = (unit(slot), 0);
+    // The same call twice: the first has a constant unit.
+    match unit(slot) {
+        BLOCK => read_units(window, slot, (len, BLOCK), offset, buf),
+        unit => read_units(window, slot, (len, unit), offset, buf),
+    }
+}
+
+#[inline(always)]
+fn read_units<W: Window>(
+    window: &W,
+    slot: &Slot,
+    (len, unit): (usize, usize),
+    offset: usize,
+    buf: &mut [u8],
+) -> Result<usize, W::Error> {
+    let mut done = 0;
     while done < buf.len() {
         // A run of blocks is proven first, and then copied in one go.
         let (start, mut masks) = (offset + done, heapless::Vec::<u32, 16>::new());

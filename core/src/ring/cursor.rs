@@ -104,10 +104,10 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         self.slot_at(self.index.into())
     }
 
-    /// The number of the slot after that.
+    /// The number of the slot that is `steps` further on, if the ring has more than that.
     #[inline(always)]
-    pub(crate) fn index_after(&self) -> u16 {
-        if self.index + 1 == self.slots() { 0 } else { self.index + 1 }
+    pub(crate) fn index_after(&self, steps: u16) -> u16 {
+        (self.index + steps).checked_sub(self.slots()).unwrap_or(self.index + steps)
     }
 
     /// Slot number `index`, in the next message's epoch.
@@ -130,7 +130,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     #[inline(always)]
     pub(crate) fn advance(&mut self) {
         self.epochs.advance();
-        self.index = self.index_after();
+        self.index = if self.index + 1 == self.slots() { 0 } else { self.index + 1 };
     }
 
     /// Moves on by `messages`.

@@ -29,7 +29,14 @@ macro_rules! by_shape {
 }
 
 impl Ram<'_> {
-    /// Starts to take the cache line at `offset`, which may be any number, in order to write it.
+    /// Starts to fetch the cache line at `offset`, which may be any number.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, offset: usize) {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        super::x86::prefetch(self.as_ptr().wrapping_add(offset));
+    }
+
+    /// Like [`Ram::prefetch`], in order to write the line.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(self, offset: usize) {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]

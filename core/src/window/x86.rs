@@ -212,6 +212,13 @@ pub(super) fn prefetch_ahead(base: *const u8, done: usize, step: usize, len: usi
     }
 }
 
+/// Starts to fetch the cache line at `address`.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch accesses nothing and never faults.
+    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(address.cast()) };
+}
+
 /// Starts to take ownership of the cache line at `address`.
 #[inline(always)]
 pub(super) fn prefetch_to_write(address: *const u8) {
