@@ -2,6 +2,7 @@
 
 use super::element::{self, Reducer};
 use super::{Algorithm, Element, Op, Reduction, Type};
+use crate::window::tuned::copy_private;
 use core::ops::Range;
 
 /// The part of `count` things that belongs to `rank` of `ranks`.
@@ -92,7 +93,7 @@ impl Io<'_> {
     #[inline(always)]
     pub(super) fn keep(&mut self, from: Range<usize>, to: usize) {
         if let (out, Some(own)) = self.operands(from, to) {
-            out.copy_from_slice(own);
+            copy_private(out, own);
         }
     }
 }

@@ -8,6 +8,7 @@ use super::element::{self, Element};
 use super::run::{Run, STAGE, Step, others};
 use super::stall::block_on;
 use super::{Argument, Call, Cause, Error, Group, Op, Watch};
+use crate::window::tuned::copy_private;
 use crate::{protocol::Choice, window::Window, word};
 
 /// The bytes of a manifest's entry.
@@ -221,7 +222,7 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
             let data = &tokens[token * width..][..width];
             if peer == rank {
                 job.origins[own_row] = Origin { rank, token, expert };
-                job.row(own_row).copy_from_slice(data);
+                copy_private(element::bytes_mut(job.row(own_row)), element::bytes(data));
                 arrived(own_row, job.origins[own_row], job.row(own_row));
                 own_row += 1;
             } else {

@@ -76,10 +76,11 @@ pub use name::UnknownName;
 pub use stall::Watch;
 pub use status::{State, Status};
 
-/// Combine's arithmetic, so that a benchmark's baseline can use the very same. No promise.
+/// Copies and arithmetic, so that a benchmark's baseline can use the very same. No promise.
 #[doc(hidden)]
 pub mod kernels {
     pub use super::element::{accumulate, bytes, bytes_mut, round};
+    pub use crate::window::tuned::copy_private;
 }
 
 use crate::protocol::{Choice, Protocol};

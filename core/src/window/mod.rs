@@ -14,7 +14,7 @@ mod guarantees;
 mod mmio;
 mod ram;
 mod span;
-mod tuned;
+pub(crate) mod tuned;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 

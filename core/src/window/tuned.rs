@@ -1,4 +1,4 @@
-//! What makes [`Ram`] fast between the cores of an x86-64 host. Elsewhere these do nothing.
+//! What makes RAM fast on an x86-64 host. Elsewhere these do nothing, or the plain thing.
 
 #![allow(unsafe_code)]
 #![cfg_attr(not(all(target_arch = "x86_64", target_feature = "sse2")), allow(unused_variables))]
@@ -79,5 +79,36 @@ impl Ram<'_> {
             unsafe { super::x86::take_blocks::<SIZE, PAYLOAD>(from, payloads, epoch) }
         });
         0
+    }
+}
+
+/// Copies between two private buffers of one length.
+///
+/// Some C libraries copy with a string instruction that Zen 3 runs eight times slower when `to` lies
+/// 1 to 31 bytes further into its page than `from`, as neighbours on a heap tend to.
+#[inline(always)]
+pub fn copy_private(to: &mut [u8], from: &[u8]) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    if to.len() == from.len()
+        && to.len() > 1024
+        && (1..32).contains(&(to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096))
+    {
+        // SAFETY: both slices are that long, and a mutable one overlaps no other.
+        return unsafe { super::x86::copy(to.as_mut_ptr(), from.as_ptr(), to.len()) };
+    }
+    to.copy_from_slice(from);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_private_copy_is_right_at_any_distance() {
+        for distance in 4090..4140 {
+            let mut bytes: std::vec::Vec<u8> = (0..8000u32).map(|i| (i % 251) as u8).collect();
+            let (from, rest) = bytes.split_at_mut(distance);
+            let after = rest[3001];
+            super::copy_private(&mut rest[..3001], &from[..3001]);
+            assert!(rest[..3001] == from[..3001] && rest[3001] == after, "{distance}");
+        }
     }
 }

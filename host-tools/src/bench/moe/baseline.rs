@@ -8,7 +8,7 @@ use crate::bench::collective::meter::Map;
 use crate::group::{Float, local};
 use crate::window::Window;
 use crate::{AccessError, Error, ErrorKind, Result};
-use dataflag_core::group::kernels::{accumulate, bytes, bytes_mut, round};
+use dataflag_core::group::kernels::{accumulate, bytes, bytes_mut, copy_private, round};
 use dataflag_core::wait::Wait;
 use std::fmt::Display;
 
@@ -131,7 +131,7 @@ impl<W: Window<Error: Display>> Baseline<W> {
             let (token, peer) = (place / choices.model.top_k, choices.owners[expert as usize]);
             let (data, manifest) = (&layer.tokens[token * width..][..width], &mut manifests[peer]);
             if peer == rank {
-                layer.rows[filled * width..][..width].copy_from_slice(data);
+                copy_private(bytes_mut(&mut layer.rows[filled * width..][..width]), bytes(data));
                 let origin = &mut layer.origins[filled];
                 (origin.rank, origin.token, origin.expert) = (rank, token, expert as usize);
                 filled += 1;
