@@ -148,6 +148,20 @@ fn bad_input_gets_one_line_and_code_2() {
 }
 
 #[test]
+fn results_of_the_first_release_can_be_plotted() {
+    let dir = tempfile::tempdir().unwrap();
+    let svg = dir.path().join("plot.svg").display().to_string();
+    stdout(&[
+        "plot",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/vectors/results.json"),
+        "-o",
+        &svg,
+    ]);
+    // Two sizes of two protocols in two panels, and the legend.
+    assert_eq!(fs::read_to_string(&svg).unwrap().matches("<circle").count(), 2 * 2 * 2 + 2);
+}
+
+#[test]
 fn plot_draws_a_line_for_each_protocol_and_keeps_text_text() {
     let dir = tempfile::tempdir().unwrap();
     let [json, svg] =

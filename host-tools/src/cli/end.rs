@@ -18,7 +18,7 @@ pub(crate) struct LayoutArgs {
     /// How many messages can be in flight each way [default: 64]
     #[arg(long, value_name = "N", value_parser = parse::count::<usize>)]
     pub slots: Option<usize>,
-    /// The longest message [default: 8K]
+    /// The longest message [default: 16K]
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<usize>)]
     pub slot_size: Option<usize>,
 }

@@ -11,7 +11,7 @@ use std::{path::Path, time::Duration};
 ///
 /// The protocol and geometry shape a window that has to be created, and are insisted on in one
 /// that exists. Whatever is left out is adopted from the header, or else is the default: `auto`,
-/// with 64 slots of 8 KiB.
+/// with 64 slots of 16 KiB.
 ///
 /// ```
 /// use dataflag::{Options, Protocol, Side};
@@ -43,7 +43,7 @@ impl Default for Options {
 impl Options {
     /// Options that adopt everything, and wait for as long as the peer lives.
     pub fn new() -> Self {
-        let layout = Layout::new(Protocol::Auto, 64, 8 << 10);
+        let layout = Layout::new(Protocol::Auto, 64, 16 << 10);
         Self { config: Config::new(), layout, overwrite: false, timeout: None, cancel: None }
     }
 

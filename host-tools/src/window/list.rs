@@ -46,7 +46,7 @@ impl Listing {
     /// let folder = tempfile::tempdir()?;
     /// dataflag::Options::new().create(folder.path().join("link0"))?;
     /// let found = dataflag::window::Listing::files(folder.path())?;
-    /// assert_eq!(found[0].description, "link: auto, 64 slots of 8192 B; not locked");
+    /// assert_eq!(found[0].description, "link: auto, 64 slots of 16384 B; not locked");
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn files(folder: &Path) -> std::io::Result<Vec<Self>> {
