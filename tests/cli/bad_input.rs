@@ -35,6 +35,18 @@ fn a_file_that_is_not_a_window_is_left_alone() {
 }
 
 #[test]
+fn init_leaves_alone_what_follows_a_link_in_an_image() {
+    let dir = Dir::new();
+    dir.run("init ram --protocol line --slots 4 --slot-size 256").ok();
+    let image = [dir.read("ram"), noise(60_000)].concat();
+    dir.write("ram", &image);
+    assert!(dir.run("init ram").ok().contains("line link, 4 slots of 256 B"));
+    dir.run("init ram --protocol auto").fails(2, "the link there has 4096 B");
+    assert!(dir.read("ram") == image);
+    dir.run("init ram --protocol auto --force").ok();
+}
+
+#[test]
 fn swapped_arguments_damage_nothing() {
     let dir = Dir::new();
     dir.write("in", &noise(5000));

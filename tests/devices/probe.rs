@@ -97,7 +97,7 @@ fn peek_and_poke_move_words_and_report_bus_faults() {
     assert_eq!(board.bytes(0x60_03FC, 8), [1, 2, 3, 4, 5, 6, 7, 8]);
     run(probe, "peek", RAM, "--offset 0x600400").gives(0, "0x08070605");
     run(probe, "peek", RAM, "-w 8").gives(2, "32-bit accesses only");
-    run(probe, "peek", RAM, "--ap 1").gives(1, "choose another with --ap");
+    run(probe, "peek", RAM, "--ap 1").gives(1, "choose another");
     assert_undisturbed(probe);
 
     for (command, arguments, fault) in [

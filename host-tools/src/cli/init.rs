@@ -5,8 +5,9 @@ use crate::output::{out, plain};
 use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
 use anyhow::Result;
+use dataflag::core::link::Header;
 use dataflag::window::{AnyWindow, Memory, Spec, Window};
-use dataflag::{Options, Side};
+use dataflag::{Layout, Options, Side};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -59,13 +60,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 /// Whether a file is longer than the link at its start, as a firmware's RAM is.
 fn is_image(path: &std::path::Path) -> bool {
     dataflag::window::Mapped::open(path).is_ok_and(|file| {
-        let header = dataflag::core::link::Header::read(&file);
+        let header = Header::read(&file);
         header.is_ok_and(|header| header.layout.window_size() < file.size())
     })
 }
 
 /// Formats memory whose size is given.
-fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
+fn format_memory(args: &Args, options: Options) -> Result<Layout> {
     if args.window.peer_window.is_some() {
         // An inbox may be a file of its own, which is made if it is missing.
         let inboxes = [
@@ -82,12 +83,21 @@ fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
         }
     }
     // Where memory has no known end, only the user or a link that is there says how much to take.
-    let needed =
+    let needed = |options: &Options| {
         args.layout.slots.and(args.layout.slot_size).map(|_| match args.window.peer_window {
             Some(_) => options.layout().inbox_size(),
             None => options.layout().window_size(),
-        });
-    let (window, peer) = args.window.open_for(needed, false)?;
+        })
+    };
+    let (mut window, mut peer) = args.window.open_for(needed(&options), false)?;
+    let old = Header::read(&window).ok().map(|header| header.layout);
+    let adopted = old.map_or(options.clone(), |old| adopting(args, options.clone(), old));
+    if needed(&adopted) != needed(&options) {
+        // A probe can be open only once.
+        drop((window, peer));
+        (window, peer) = args.window.open_for(needed(&adopted), false)?;
+    }
+    let needed = needed(&adopted);
     let specs = [
         Some(&args.window.window).filter(|_| args.window.size.is_none()),
         args.window.peer_window.as_ref(),
@@ -95,15 +105,23 @@ fn format_memory(args: &Args, options: Options) -> Result<dataflag::Layout> {
     for (spec, memory) in specs.into_iter().zip([Some(&window), peer.as_ref()]) {
         let endless = spec.filter(|spec| !spec.has_size() || matches!(spec, Spec::Probe { .. }));
         if let (Some(spec), Some(memory), None) = (endless, memory, needed)
-            && let Err(dataflag::core::Error::Header(_)) =
-                dataflag::core::link::Header::read(memory)
+            && let Err(dataflag::core::Error::Header(_)) = Header::read(memory)
         {
             return Err(crate::usage(format!(
                 "say how much of {spec} is free: give --slots and --slot-size, or --size"
             )));
         }
     }
-    let options = fitted(args, options, &window, peer.as_ref());
+    let options = fitted(args, adopted, &window, peer.as_ref());
+    // The memory beyond a firmware's window may be its own.
+    let bounded = args.force || needed.or(args.window.size).is_some();
+    let size = options.layout().window_size();
+    if let Some(old) = old.map(|old| old.window_size()).filter(|&old| size > old && !bounded) {
+        return Err(crate::usage(format!(
+            "the link there has {old} B, and this one needs {size} B; say that so much is free \
+             with --slots and --slot-size, --size or --force"
+        )));
+    }
     let guarantees = args.guarantees.over(window.guarantees());
     options.layout().protocol.check(guarantees).map_err(crate::usage)?;
     let formatted = match (&peer, args.side) {
@@ -121,7 +139,16 @@ fn advised(error: dataflag::Error) -> anyhow::Error {
     crate::fail(error.kind(), format!("{error}; --force {effect} it"))
 }
 
-/// Fills in the geometry that the user left out: that of the link there, or else one that fits.
+/// Fills in what the user left out from the `old` link.
+fn adopting(args: &Args, options: Options, old: Layout) -> Options {
+    let LayoutArgs { protocol, slots, slot_size } = args.layout;
+    let layout = options.layout().with_cache_line(old.cache_line);
+    (options.with_layout(layout).protocol(protocol.unwrap_or(old.protocol)))
+        .slots(slots.unwrap_or(old.slots))
+        .slot_size(slot_size.unwrap_or(old.slot_size))
+}
+
+/// Shrinks the geometry that the user left out until it fits.
 fn fitted(
     args: &Args,
     mut options: Options,
@@ -129,14 +156,6 @@ fn fitted(
     peer: Option<&AnyWindow>,
 ) -> Options {
     let LayoutArgs { slots, slot_size, .. } = args.layout;
-    if let Ok(old) = dataflag::core::link::Header::read(window) {
-        // The memory beyond a firmware's window may be its own, so the defaults are not tried.
-        let layout = options.layout().with_cache_line(old.layout.cache_line);
-        options = options
-            .with_layout(layout)
-            .slots(slots.unwrap_or(old.layout.slots))
-            .slot_size(slot_size.unwrap_or(old.layout.slot_size));
-    }
     let room = peer.map_or(window.size() / 2, |peer| peer.size().min(window.size()));
     loop {
         let layout = options.layout();
