@@ -7,7 +7,7 @@ pub mod tasks;
 
 use board::Shared;
 use dataflag_core::link::{self, Attach, Config, Halves, Layout, Receiver, Sender, Side};
-use dataflag_core::{Error, protocol::Choice, qualify, wait::Stop, window::Window};
+use dataflag_core::{Error, protocol::Choice, qualify, wait::Stop};
 use defmt_rtt as _;
 
 /// How many polls in a row may find nothing before the core sleeps between them.
