@@ -42,7 +42,8 @@ fn inboxes_may_lie_in_different_memories_and_a_join_gives_one_group() {
     }
     let sums = each(2, |rank| {
         let (inbox, wait) = (|rank: usize| memories[rank].window(), &mut Backoff::new(None));
-        let mut join = Join::<Ram<'_>>::split(inbox(rank), inbox, Config::new()).unwrap();
+        let mut join =
+            Join::<Ram<'_>, Protocol, 2>::split(inbox(rank), inbox, Config::new()).unwrap();
         let (mut group, mut data) = (join.join(wait).unwrap(), [rank as u8 + 1]);
         let sum = group::Collective::all_reduce(Buffers::in_place(&mut data), Reduction::Sum);
         group.run(sum, wait).unwrap();

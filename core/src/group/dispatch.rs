@@ -115,7 +115,8 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     /// order of its choices; the ranks' blocks lie in the order in which they were announced.
     ///
     /// ```
-    /// # use dataflag_core::{group::*, wait::Polls, window::Ram};
+    /// # use dataflag_core::{group::*, protocol::Protocol, wait::Polls, window::Ram};
+    /// # type Group<W> = dataflag_core::group::Group<W, Protocol, 1>;
     /// /// Two tokens of four elements, each for two of eight experts, of which `e` multiplies by `e`.
     /// fn layer(group: &mut Group<Ram<'_>>, tokens: &[f32; 8]) -> Result<[f32; 8], Error> {
     ///     let (routing, watch) = (Routing::new(8, 2, &[0, 5, 7, -1])?, &mut Polls(1_000_000));
@@ -132,7 +133,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     ///     Ok(out)
     /// }
     ///
-    /// # use dataflag_core::{group, link::Config, protocol::Protocol, window::Memory};
+    /// # use dataflag_core::{group, link::Config, window::Memory};
     /// # let memory = Memory::<512>::new();
     /// # group::format(&memory.window(), &group::Layout::new(1, Protocol::Auto))?;
     /// # let mut alone = group::Join::new(memory.window(), 0, 1, Config::new())?.join(&mut Polls(0))?;

@@ -16,7 +16,8 @@ use crate::window::Window;
 /// all that it was sent. That is what makes it sound without credits.
 ///
 /// ```
-/// # use dataflag_core::{group::{Error, Group}, wait::Polls, window::Ram};
+/// # use dataflag_core::{group::Error, protocol::Protocol, wait::Polls, window::Ram};
+/// # type Group<W> = group::Group<W, Protocol, 1>;
 /// fn slowest(group: &mut Group<Ram<'_>>, own_time: u32) -> Result<u32, Error> {
 ///     let (message, mut slowest) = (own_time.to_le_bytes(), 0);
 ///     let compare = |_, time: &[u8]| {
@@ -26,7 +27,7 @@ use crate::window::Window;
 ///     Ok(slowest)
 /// }
 ///
-/// # use dataflag_core::{group, link::Config, protocol::Protocol, window::Memory};
+/// # use dataflag_core::{group, link::Config, window::Memory};
 /// # let memory = Memory::<512>::new();
 /// # group::format(&memory.window(), &group::Layout::new(1, Protocol::Auto))?;
 /// # let mut alone = group::Join::new(memory.window(), 0, 1, Config::new())?.join(&mut Polls(0))?;
