@@ -177,7 +177,11 @@ fn plot_draws_a_line_for_each_protocol_and_keeps_text_text() {
     // Four sizes of two protocols in two panels, and the legend.
     assert_eq!(drawn.matches("<circle").count(), 4 * 2 * 2 + 2);
 
-    assert_eq!(output(&["plot", &json, "-o", &json]).status.code(), Some(2));
+    let more = format!("{json}.more");
+    fs::copy(&json, &more).unwrap();
+    for results in [&json, &more] {
+        assert_eq!(output(&["plot", &json, "-o", results]).status.code(), Some(2));
+    }
     for bad in ["", "{}", r#"{"results": []}"#, r#"{"results": [{"size": 8, "time_us": null}]}"#] {
         fs::write(&json, bad).unwrap();
         assert_eq!(output(&["plot", &json, "-o", &svg]).status.code(), Some(1), "{bad}");

@@ -61,6 +61,19 @@ fn dump_replaces_only_dumps() {
 }
 
 #[test]
+fn a_dump_is_not_taken_for_a_link() {
+    let scene = Scene::small();
+    let dump = scene.path.with_extension("dump");
+    outcome(command("dump", &scene.path, "--interval=1ms -o").arg(&dump)).ok();
+    let before = fs::read(&dump).unwrap();
+    for name in ["ping", "echo", "qualify"] {
+        run(name, &dump, "--timeout 1ms").refused(1, "is a dump");
+    }
+    run("init", &dump, "").refused(1, "is a dump");
+    assert_eq!(fs::read(&dump).unwrap(), before);
+}
+
+#[test]
 fn list_shows_links_and_who_uses_them() {
     let scene = stage("never-attached");
     let folder = scene.path.parent().unwrap();

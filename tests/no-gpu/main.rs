@@ -44,6 +44,7 @@ fn no_file_is_left_behind() {
 #[test]
 fn what_cannot_run_is_refused_before_a_gpu_is_looked_for() {
     for (arguments, reason) in [
+        ("ping link --share other", "--share needs a cuda:N window"),
         ("ping cuda:0 --protocol ll128", "ll128 is unsound with atomic 8 B, order fenced"),
         ("ping cuda:0 --protocol checksum-markers --atomic 512", "does not speak checksum-markers"),
         ("ping cuda:0 --order none", "does not speak auto"),

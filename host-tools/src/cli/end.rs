@@ -65,6 +65,7 @@ pub(crate) trait Session {
 impl EndArgs {
     /// Attaches, as `side` unless the user chose one, and runs `session`.
     pub(crate) fn run(&self, side: Side, patience: &Patience, session: impl Session) -> Result<()> {
+        self.window.refuse_dump()?;
         let side = self.side.unwrap_or(side);
         let mut options = self.layout.options().timeout(patience.slice);
         if self.force_unsound {

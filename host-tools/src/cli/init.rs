@@ -37,6 +37,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut options = options.with_layout(layout);
     if args.force {
         options = options.overwrite();
+    } else {
+        args.window.refuse_dump()?;
     }
     if args.layout.slots.is_none() && args.epoch_bits < 32 {
         // Messages in flight need epochs of their own.

@@ -88,6 +88,8 @@ pub(crate) fn ping(args: &PingArgs) -> Result<()> {
         Spec::Cuda(gpu) => crate::gpu::ping(gpu, args),
         #[cfg(not(feature = "cuda"))]
         Spec::Cuda(_) => Err(crate::no_cuda()),
+        #[cfg(feature = "cuda")]
+        _ if args.gpu.share.is_some() => Err(usage("--share needs a cuda:N window")),
         _ => args.end.run(Side::A, &Patience::new(args.end.timeout), args),
     }
 }

@@ -62,10 +62,9 @@ impl Entry {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    if let Some(output) = args.output.as_deref().and_then(|path| path.canonicalize().ok())
-        && args.results.iter().any(|path| path.canonicalize().is_ok_and(|path| path == output))
+    if let Some(output) = args.output.as_deref().filter(|path| path.is_file() && read(path).is_ok())
     {
-        return Err(usage(format!("-o {} would overwrite the results", output.display())));
+        return Err(usage(format!("-o {} would overwrite results", output.display())));
     }
     // Each line's traits, the file that it is from, and its points.
     let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();

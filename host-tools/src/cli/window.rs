@@ -3,7 +3,8 @@
 use crate::{fail, parse, usage};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, group, link::Header};
-use dataflag::window::{Access, AnyWindow, Guarantees, OpenOptions, Order, Spec};
+use dataflag::inspect::Inspector;
+use dataflag::window::{Access, AnyWindow, Guarantees, Mapped, OpenOptions, Order, Spec};
 use dataflag::{ErrorKind, Side};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -52,6 +53,19 @@ impl WindowArgs {
     /// Opens the window, and the peer's if it has one of its own.
     pub(crate) fn open(&self, read_only: bool) -> Result<(AnyWindow, Option<AnyWindow>)> {
         self.open_for(None, read_only)
+    }
+
+    /// Fails if the window is a dump, which holds a link but is not to be written to.
+    pub(crate) fn refuse_dump(&self) -> Result<()> {
+        let mut read_only = OpenOptions::default();
+        read_only.read_only = true;
+        let Spec::Path(path) = &self.window else { return Ok(()) };
+        let file = path.is_file().then(|| Mapped::open_part(path, &read_only).ok()).flatten();
+        if file.is_some_and(|file| Inspector::new(file).is_dump() == Ok(true)) {
+            let message = format!("{} is a dump, not a live link; try inspect", self.window);
+            return Err(fail(ErrorKind::Io, message));
+        }
+        Ok(())
     }
 
     /// Like [`Self::open`]. Of memory with no size of its own it maps `needed` bytes, or else the

@@ -35,8 +35,8 @@ const OPS: [&str; 13] = [
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// pingpong, sendrecv, all_reduce, all_gather, reduce_scatter, alltoall, broadcast, reduce,
-    /// gather, scatter or moe
+    /// pingpong, sendrecv, all_reduce, all_gather, reduce_scatter, alltoall, alltoallv, broadcast,
+    /// reduce, gather, scatter, barrier or moe
     #[arg(value_parser = |text: &str| parse::name(text, &OPS.map(|op| (op, op))))]
     pub op: &'static str,
     /// The smallest size [default: 8]

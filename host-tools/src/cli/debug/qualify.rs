@@ -49,6 +49,7 @@ impl Args {
 
     /// Claims this command's end, and gives the guarantees of its windows.
     fn claim(&self, side: Side) -> Result<(End<AnyWindow>, Guarantees)> {
+        self.window.refuse_dump()?;
         let (window, peer) = self.window.open(false)?;
         let guarantees = window.guarantees().weaker(peer.as_ref().unwrap_or(&window).guarantees());
         let end = match peer {
