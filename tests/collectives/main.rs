@@ -8,3 +8,4 @@ mod format;
 mod joining;
 mod processes;
 mod reference;
+mod vectors;
