@@ -91,7 +91,7 @@ impl Error {
             Self::Io { .. } | Self::Occupied { in_use: false, .. } => ErrorKind::Io,
             Self::Occupied { .. } => ErrorKind::Usage,
             Self::Group(error) => match **error {
-                group::Error::Argument(_) => ErrorKind::Usage,
+                group::Error::Argument(_) | group::Error::OtherJob { .. } => ErrorKind::Usage,
                 group::Error::Failed(failure) => match failure.cause {
                     Cause::Disagrees(_) | Cause::Overflow => ErrorKind::Usage,
                     Cause::Broken(Fault::Corrupt) => ErrorKind::WrongData,

@@ -1,6 +1,6 @@
 //! What a rank says that it has called, so that ranks can tell when they disagree.
 
-use super::{Reduction, Type};
+use super::{Algorithm, Reduction, Type};
 use core::fmt;
 
 named! {
@@ -62,67 +62,6 @@ impl Op {
     }
 }
 
-named! {
-    /// The way that a collective's data takes.
-    #[derive(Default)]
-    Algorithm {
-        /// One of the others, by the size and the number of ranks.
-        #[default]
-        Auto = "auto",
-        /// One hop to every peer.
-        Direct = "direct",
-        /// From each rank to the next.
-        Ring = "ring",
-        /// Half to the next rank and half to the one before, so both directions of a link work.
-        Biring = "biring",
-    }
-}
-
-impl Algorithm {
-    /// The most that `auto` lets one rank send directly, where a ring would send less.
-    const DIRECT_LIMIT: usize = 64 << 10;
-    /// The least that `auto` makes each rank's part for it to be worth halving.
-    const BIRING_LIMIT: usize = 64 << 10;
-    /// The most ranks among which `auto` always sends parts directly.
-    const FEW_RANKS: usize = 8;
-
-    /// The algorithm that runs when this one is asked for `op`, with `size` bytes in the larger of
-    /// a rank's buffers.
-    ///
-    /// Operations that have nothing to merge or share on the way are always direct, and a ring of
-    /// two ranks has only one way round. The sizes at which `auto` changes its mind may move from
-    /// one release to the next.
-    ///
-    /// ```
-    /// use dataflag_core::group::{Algorithm, Op};
-    ///
-    /// assert_eq!(Algorithm::Biring.resolve(Op::AllReduce, 1 << 20, 2), Algorithm::Ring);
-    /// assert_eq!(Algorithm::Ring.resolve(Op::AllToAll, 1 << 20, 8), Algorithm::Direct);
-    /// ```
-    #[inline]
-    pub const fn resolve(self, op: Op, size: usize, ranks: usize) -> Self {
-        let direct = match op {
-            _ if ranks < 2 => return Self::Direct,
-            // Between two ranks a ring sends as much, and has each reduce only half.
-            Op::AllReduce if ranks == 2 => size < Self::DIRECT_LIMIT,
-            Op::AllReduce | Op::Broadcast | Op::Reduce => {
-                ranks == 2 || size.saturating_mul(ranks - 1) <= Self::DIRECT_LIMIT
-            }
-            Op::AllGather | Op::ReduceScatter => {
-                ranks <= Self::FEW_RANKS || size <= Self::DIRECT_LIMIT
-            }
-            _ => return Self::Direct,
-        };
-        match self {
-            Self::Auto if direct => Self::Direct,
-            Self::Auto if ranks == 2 || size / ranks < Self::BIRING_LIMIT => Self::Ring,
-            Self::Auto => Self::Biring,
-            Self::Biring if ranks == 2 => Self::Ring,
-            asked => asked,
-        }
-    }
-}
-
 /// One rank's call of an operation: its number, and the arguments that ranks must agree on.
 ///
 /// It displays as, for example, `all_reduce (sum of 1024 float, ring)`.
@@ -140,7 +79,11 @@ pub struct Call {
 impl Call {
     /// Its bytes on the wire.
     pub(super) const SIZE: usize = 24;
+    /// What a rank has called before its first operation.
+    pub(super) const NONE: Self = Self { head: 0, sends: 0, expects: 0 };
     const NUMBER_SHIFT: u32 = 24;
+    /// Set where partial results have a wider type than the elements.
+    const WIDE: u64 = 1 << 11;
 
     #[inline(always)]
     pub(super) const fn new(op: Op, element: Type, count: u64) -> Self {
@@ -154,10 +97,14 @@ impl Call {
         Self { head: self.head & 0xFF | more, ..self }
     }
 
-    /// The same arguments, for the operation after `previous`.
     #[inline(always)]
-    pub(super) const fn after(self, previous: Self) -> Self {
-        Self { head: self.head | (previous.number() + 1) << Self::NUMBER_SHIFT, ..self }
+    pub(super) const fn widened(self, wide: bool) -> Self {
+        Self { head: self.head | if wide { Self::WIDE } else { 0 }, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) const fn numbered(self, number: u64) -> Self {
+        Self { head: self.head | number << Self::NUMBER_SHIFT, ..self }
     }
 
     #[inline(always)]
@@ -183,7 +130,7 @@ impl Call {
     }
 
     fn field<T: Copy>(&self, shift: u32, values: &[T]) -> Option<T> {
-        values.get((self.head >> shift & 0xF) as usize).copied()
+        values.get(((self.head & !Self::WIDE) >> shift & 0xF) as usize).copied()
     }
 
     #[inline(always)]
@@ -229,6 +176,9 @@ impl fmt::Display for Call {
         }
         if algorithm != Algorithm::Direct {
             write!(f, ", {algorithm}")?;
+        }
+        if head & Self::WIDE != 0 {
+            f.write_str(", widened")?;
         }
         f.write_str(")")
     }

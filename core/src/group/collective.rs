@@ -1,8 +1,7 @@
 //! A collective and its arguments, as a value that a group runs.
 
-use super::element::{self, Reducer};
 use super::{Algorithm, Element, Op, Reduction, Type};
-use crate::window::tuned::copy_private;
+use super::{element, plan::Shape, reducer::Reducer};
 use core::ops::Range;
 
 /// The part of `count` things that belongs to `rank` of `ranks`.
@@ -16,26 +15,25 @@ use core::ops::Range;
 /// ```
 #[inline]
 pub fn part(count: usize, ranks: usize, rank: usize) -> Range<usize> {
-    Parts::new(count, ranks, 1).of(rank)
+    Parts::new(count, ranks).of(rank)
 }
 
-/// A count that is divided as [`part`] says, in units of `size`.
+/// A count that is divided as [`part`] says.
 #[derive(Clone, Copy)]
 pub(super) struct Parts {
     each: usize,
     extra: usize,
-    size: usize,
 }
 
 impl Parts {
     #[inline(always)]
-    pub(super) fn new(count: usize, ranks: usize, size: usize) -> Self {
-        Self { each: count / ranks.max(1), extra: count % ranks.max(1), size }
+    pub(super) fn new(count: usize, ranks: usize) -> Self {
+        Self { each: count / ranks.max(1), extra: count % ranks.max(1) }
     }
 
     #[inline(always)]
     pub(super) fn of(&self, rank: usize) -> Range<usize> {
-        let start = |rank: usize| (rank * self.each + rank.min(self.extra)) * self.size;
+        let start = |rank: usize| rank * self.each + rank.min(self.extra);
         start(rank)..start(rank + 1)
     }
 
@@ -82,20 +80,6 @@ impl Io<'_> {
     pub(super) fn input(&self) -> &[u8] {
         self.send.unwrap_or(self.recv)
     }
-
-    /// The output at `to`, and the input at `from` unless that is the same memory.
-    #[inline(always)]
-    pub(super) fn operands(&mut self, from: Range<usize>, to: usize) -> (&mut [u8], Option<&[u8]>) {
-        (&mut self.recv[to..][..from.len()], self.send.map(|send| &send[from]))
-    }
-
-    /// Copies the input at `from` to the output at `to`.
-    #[inline(always)]
-    pub(super) fn keep(&mut self, from: Range<usize>, to: usize) {
-        if let (out, Some(own)) = self.operands(from, to) {
-            copy_private(out, own);
-        }
-    }
 }
 
 /// Whom a collective's data is for, where its operation does not say.
@@ -133,6 +117,18 @@ impl<'a> Collective<'a> {
     #[inline(always)]
     fn reducing<T: Element>(self, reduction: Reduction) -> Self {
         Self { reducer: Some(Reducer::new::<T>(reduction)), ..self }
+    }
+
+    #[inline]
+    pub(super) fn shape(&self) -> Shape<'a> {
+        let shift = self.element.size().trailing_zeros();
+        Shape {
+            op: self.op,
+            peers: self.peers,
+            send_len: self.io.input().len() >> shift,
+            recv_len: self.io.recv.len() >> shift,
+            in_place: self.io.send.is_none(),
+        }
     }
 
     /// Asks for an algorithm other than [`Algorithm::Auto`]; see [`Algorithm::resolve`].
@@ -188,7 +184,7 @@ impl<'a> Collective<'a> {
     /// Sends each rank the elements at its entry of `sends`, and receives its elements at its entry
     /// of `recvs`.
     ///
-    /// In place, the two must be the same.
+    /// The receive ranges must not overlap. In place, the two lists must be the same.
     #[inline]
     pub fn alltoallv<T: Element>(
         buffers: Buffers<'a, T>,

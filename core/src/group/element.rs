@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use super::reducer::Wide;
 use crate::simd;
 use core::ops::{Add, Mul};
 
@@ -48,7 +49,8 @@ impl Type {
 }
 
 named! {
-    /// How the ranks' elements become one. Integers wrap, and floats round after each step.
+    /// How the ranks' elements become one. Integers wrap, and floats round after each step, except
+    /// where the [`Algorithm`](super::Algorithm) keeps a sum in a wider type.
     Reduction {
         /// The sum.
         Sum = "sum",
@@ -77,13 +79,16 @@ pub trait Float: Element + sealed::Widen<Self::Sum> {
 
 pub(super) mod sealed {
     pub trait Arithmetic: Sized {
+        /// How to sum it in a wider type, if there is one for it.
+        const WIDE: Option<super::Wide>;
+
         fn load(bytes: &[u8]) -> Self;
         fn store(self, bytes: &mut [u8]);
         fn sum(self, other: Self) -> Self;
         fn prod(self, other: Self) -> Self;
         fn least(self, other: Self) -> Self;
         fn greatest(self, other: Self) -> Self;
-        fn share(self, ranks: u16) -> Self;
+        fn divide(self, ranks: u16) -> Self;
     }
 
     pub trait Widen<Wide> {
@@ -94,13 +99,20 @@ pub(super) mod sealed {
 }
 use sealed::{Arithmetic, Widen};
 
-macro_rules! element {
-    ($type:ty = $name:ident { $($arithmetic:item)* }) => {
+macro_rules! elements {
+    ($($type:ty = $name:ident),+) => {$(
         impl Element for $type {
             const TYPE: Type = Type::$name;
         }
+    )+};
+}
+elements!(i8 = I8, u8 = U8, i32 = I32, u32 = U32, i64 = I64, u64 = U64, f32 = F32, f64 = F64);
 
+macro_rules! arithmetic {
+    ($type:ty, $wide:expr, { $($arithmetic:item)* }) => {
         impl Arithmetic for $type {
+            const WIDE: Option<Wide> = $wide;
+
             #[inline(always)]
             fn load(bytes: &[u8]) -> Self {
                 bytes.first_chunk().map_or(Self::default(), |bytes| Self::from_ne_bytes(*bytes))
@@ -119,28 +131,43 @@ macro_rules! element {
 }
 
 macro_rules! integers {
-    ($($type:ty = $name:ident in $wide:ty),+) => {$(
-        element!($type = $name {
+    ($($type:ty: $wide:ty),+) => {$(
+        impl Widen<$wide> for $type {
+            #[inline(always)]
+            fn widen(self) -> $wide {
+                self.into()
+            }
+
+            #[inline(always)]
+            fn narrow(wide: $wide) -> Self {
+                wide as Self
+            }
+        }
+
+        arithmetic!($type, Some(Wide::of::<$type, $wide>(false)), {
             fn sum(self, other: Self) -> Self { self.wrapping_add(other) }
             fn prod(self, other: Self) -> Self { self.wrapping_mul(other) }
             fn least(self, other: Self) -> Self { self.min(other) }
             fn greatest(self, other: Self) -> Self { self.max(other) }
-            fn share(self, ranks: u16) -> Self {
-                (<$wide>::from(self) / <$wide>::from(ranks.max(1))) as Self
+            fn divide(self, ranks: u16) -> Self {
+                match Self::try_from(ranks.max(1)) {
+                    Ok(ranks) => self / ranks,
+                    Err(_) => Self::narrow(self.widen() / <$wide>::from(ranks)),
+                }
             }
         });
     )+};
 }
-integers!(i8 = I8 in i32, u8 = U8 in u32, i32 = I32 in i32, u32 = U32 in u32);
-integers!(i64 = I64 in i64, u64 = U64 in u64);
+// Each wide type holds the sum of 256 ranks' extremes. `i128` itself is never an element.
+integers!(i8: i32, u8: i32, i32: i64, u32: i64, i64: i128, u64: i128, i128: i128);
 
 macro_rules! floats {
-    ($($type:ty = $name:ident in $wide:ty),+) => {$(
+    ($($type:ty: $wide:ty = $kernels:expr),+) => {$(
         impl Float for $type {
             type Sum = $wide;
         }
 
-        element!($type = $name {
+        arithmetic!($type, $kernels, {
             fn sum(self, other: Self) -> Self { Self::narrow(self.widen() + other.widen()) }
             fn prod(self, other: Self) -> Self { Self::narrow(self.widen() * other.widen()) }
             fn least(self, other: Self) -> Self {
@@ -154,13 +181,13 @@ macro_rules! floats {
                 let tie = -<$wide>::from_bits((-a).to_bits() | (-b).to_bits());
                 Self::narrow(if a > b { a } else if b > a { b } else { tie })
             }
-            fn share(self, ranks: u16) -> Self {
+            fn divide(self, ranks: u16) -> Self {
                 Self::narrow(self.widen() / <$wide>::from(ranks))
             }
         });
     )+};
 }
-floats!(f32 = F32 in f32, f64 = F64 in f64);
+floats!(f32: f32 = None, f64: f64 = None);
 
 macro_rules! native {
     ($($type:ty: $nan:literal),+) => {$(
@@ -194,73 +221,6 @@ pub fn bytes<T: Element>(elements: &[T]) -> &[u8] {
 pub fn bytes_mut<T: Element>(elements: &mut [T]) -> &mut [u8] {
     // SAFETY: as in `bytes`, and any bytes are a value of each of those types.
     unsafe { core::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
-}
-
-/// One reduction of one type, on bytes, so that the algorithms are compiled once for all types.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Reducer {
-    pub reduction: Reduction,
-    fold: Fold,
-    share: fn(&mut [u8], u16),
-}
-
-type Fold = fn(Reduction, &mut [u8], Option<&[u8]>, &[u8]);
-
-impl Reducer {
-    #[inline]
-    pub(super) fn new<T: Element>(reduction: Reduction) -> Self {
-        Self { reduction, fold: fold::<T>, share: share::<T> }
-    }
-
-    /// Sets `out` to `theirs` reduced with `own`, or without that, with what `out` holds.
-    #[inline(always)]
-    pub(super) fn fold(&self, out: &mut [u8], own: Option<&[u8]>, theirs: &[u8]) {
-        (self.fold)(self.reduction, out, own, theirs);
-    }
-
-    /// Turns what all `ranks` are folded into to the result.
-    #[inline(always)]
-    pub(super) fn finish(&self, out: &mut [u8], ranks: usize) {
-        if self.reduction == Reduction::Avg {
-            (self.share)(out, ranks as u16);
-        }
-    }
-}
-
-fn fold<T: Element>(reduction: Reduction, out: &mut [u8], own: Option<&[u8]>, theirs: &[u8]) {
-    #[inline(always)]
-    fn each<T: Element>(out: &mut [u8], own: Option<&[u8]>, theirs: &[u8], op: impl Fn(T, T) -> T) {
-        let pairs = out.chunks_exact_mut(size_of::<T>()).zip(theirs.chunks_exact(size_of::<T>()));
-        if let Some(own) = own {
-            for ((out, theirs), own) in pairs.zip(own.chunks_exact(size_of::<T>())) {
-                op(T::load(own), T::load(theirs)).store(out);
-            }
-        } else {
-            for (out, theirs) in pairs {
-                op(T::load(out), T::load(theirs)).store(out);
-            }
-        }
-    }
-    simd::widest(
-        #[inline(always)]
-        || match reduction {
-            Reduction::Sum | Reduction::Avg => each(out, own, theirs, T::sum),
-            Reduction::Prod => each(out, own, theirs, T::prod),
-            Reduction::Max => each(out, own, theirs, T::greatest),
-            Reduction::Min => each(out, own, theirs, T::least),
-        },
-    );
-}
-
-fn share<T: Element>(out: &mut [u8], ranks: u16) {
-    simd::widest(
-        #[inline(always)]
-        || {
-            for out in out.chunks_exact_mut(size_of::<T>()) {
-                T::load(out).share(ranks).store(out);
-            }
-        },
-    );
 }
 
 /// Adds `weight` times each element of `row` to `sums`.

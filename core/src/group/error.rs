@@ -11,7 +11,11 @@ use core::{convert::Infallible, fmt};
 pub enum Error<E = Infallible> {
     /// The window, its header or its protocol cannot be used, or joining was cancelled.
     Link(crate::Error<E>),
-    /// An argument is wrong. Nothing was sent, and the group goes on as if there had been no call.
+    /// An argument is wrong. Nothing was sent, and the group goes on.
+    ///
+    /// If this rank's next call is of the same operation, the refused call counts as one that was
+    /// made. Ranks that were all refused go on together, and a rank that alone was refused is told
+    /// that it disagrees, so that its next data never meets its peers' last.
     Argument(Argument),
     /// The deadline passed before every rank had joined. The call can be made again.
     #[non_exhaustive]
@@ -23,6 +27,12 @@ pub enum Error<E = Infallible> {
     },
     /// The group has failed, and every later call fails the same way. Join again to go on.
     Failed(Failure),
+    /// A rank that came to join belongs to another [job](super::Join::set_job).
+    #[non_exhaustive]
+    OtherJob {
+        /// That rank.
+        rank: usize,
+    },
 }
 
 impl<E> Error<E> {
@@ -33,6 +43,7 @@ impl<E> Error<E> {
             Self::Argument(argument) => Error::Argument(argument),
             Self::NotJoined { rank, missing } => Error::NotJoined { rank, missing },
             Self::Failed(failure) => Error::Failed(failure),
+            Self::OtherJob { rank } => Error::OtherJob { rank },
         }
     }
 
@@ -65,6 +76,9 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
                 write!(f, "timed out waiting for rank {rank} and {} more to join", missing - 1)
             }
             Self::Failed(failure) => failure.fmt(f),
+            Self::OtherJob { rank } => {
+                write!(f, "rank {rank} belongs to another job; give each job a window of its own")
+            }
         }
     }
 }
@@ -72,6 +86,8 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
 impl<E: fmt::Debug + fmt::Display> core::error::Error for Error<E> {}
 
 /// An argument outside its limits.
+///
+/// Where the limit is no range, `name` is the rule that was broken, and `min` is above `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -104,6 +120,11 @@ impl Argument {
         Err(Self { name, value: signed(value), min: signed(min), max: signed(max) })
     }
 
+    /// An argument that breaks `rule`, which is a whole sentence.
+    pub(super) const fn rule(rule: &'static str) -> Self {
+        Self { name: rule, value: 0, min: 1, max: 0 }
+    }
+
     /// Fails unless `value` is `needed`.
     #[inline(always)]
     pub(super) const fn equal(name: &'static str, value: usize, needed: usize) -> Result<(), Self> {
@@ -114,6 +135,7 @@ impl Argument {
 impl fmt::Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self { name, min, max, .. } if min > max => f.write_str(name),
             Self { name, value, min, max } if min == max => {
                 write!(f, "{name} must be {min}, not {value}")
             }
@@ -218,6 +240,15 @@ impl fmt::Display for Failure {
         let Self { rank, cause, witness, call } = *self;
         let number = call.number();
         match cause {
+            Cause::Disagrees(theirs) if theirs.number() != number => {
+                return write!(
+                    f,
+                    "ranks disagree on how many calls they have made, as after a refused one: \
+                     rank {witness} called operation {number}, {call}, \
+                     but rank {rank} called operation {}, {theirs}",
+                    theirs.number()
+                );
+            }
             Cause::Disagrees(theirs) => {
                 let mut calls = [(witness, call), (rank, theirs)];
                 calls.rotate_left(usize::from(rank < witness));

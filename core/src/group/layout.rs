@@ -1,9 +1,9 @@
 //! Where everything lies in a rank's inbox, and the header that says so.
 //!
 //! An inbox is a header, the owner's control block, and a *lane* for each peer. A lane is the inbox
-//! of a link with that peer, the peer's failure notice, and its two LLA2A halves.
+//! of a link with that peer, the peer's records, and its two LLA2A halves.
 
-use super::{Argument, Error, run::STAGE};
+use super::{Argument, Error, mesh::STAGE};
 use crate::protocol::Protocol;
 use crate::{HeaderError, WindowKind, link, ring, window::Window, word};
 
@@ -12,13 +12,20 @@ pub(super) const STATE: usize = 128;
 /// The rank that the owner last had to wait for, plus one.
 pub(super) const AWAITED: usize = 132;
 pub(super) const CALL: usize = 136;
+/// The number of the owner's latest life, and its job in 8 B.
+pub(super) const LIFE: usize = 160;
+pub(super) const JOB: usize = 168;
 /// The last failure, which no format or join clears.
 pub(super) const FAILURE: usize = 192;
 
 /// Where the lanes start. Every part of a lane starts at a multiple of this, too.
 const LANES: usize = 512;
-/// The room for a notice, between a lane's link and its LLA2A halves.
-const NOTICE_SIZE: usize = 128;
+/// The room for a peer's records, between a lane's link and its LLA2A halves.
+const RECORDS_SIZE: usize = 128;
+// The records.
+pub(super) const NOTICE: usize = 0;
+pub(super) const VOTE: usize = 64;
+pub(super) const ANSWER: usize = 96;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
 const VERSION: u32 = 1;
@@ -110,7 +117,7 @@ impl Layout {
     }
 
     const fn lane_size(&self) -> usize {
-        self.link.inbox_size() + word::align(NOTICE_SIZE + self.lla2a().ring_size(), LANES)
+        self.link.inbox_size() + word::align(RECORDS_SIZE + self.lla2a().ring_size(), LANES)
     }
 
     /// The parts of `inbox`, which is `owner`'s, that `peer` writes to.
@@ -121,12 +128,12 @@ impl Layout {
         peer: usize,
     ) -> Result<Areas<W>, Error<W::Error>> {
         let link = LANES + lane_index(owner, peer) * self.lane_size();
-        let notice = link + self.link.inbox_size();
+        let records = link + self.link.inbox_size();
         let part = |at, size| inbox.part(at, size).ok_or(short(self.inbox_size(), inbox));
         Ok(Areas {
             link: part(link, self.link.inbox_size())?,
-            notice: part(notice, NOTICE_SIZE)?,
-            lla2a: part(notice + NOTICE_SIZE, self.lla2a().ring_size())?,
+            records: part(records, RECORDS_SIZE)?,
+            lla2a: part(records + RECORDS_SIZE, self.lla2a().ring_size())?,
         })
     }
 
@@ -141,7 +148,7 @@ impl Layout {
 #[derive(Debug)]
 pub(super) struct Areas<W> {
     pub link: W,
-    pub notice: W,
+    pub records: W,
     pub lla2a: W,
 }
 

@@ -4,8 +4,7 @@
 //! which each sent after it had read all of `e`, and scrubbed it if the epochs were about to wrap.
 
 use super::layout::lane_index;
-use super::run::{Opening, Run, Step, others};
-use super::stall::block_on;
+use super::mesh::{Operation, Outcome, block_on, others};
 use super::{Argument, Call, Error, Group, Layout, Op, Type, Watch};
 use crate::protocol::{Choice, Protocol};
 use crate::window::Window;
@@ -44,8 +43,8 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     ///
     /// It is refused unless `ll` is sound to and from every peer.
     pub fn lla2a(&mut self) -> Result<Lla2a<'_, W, P, N>, Error<W::Error>> {
-        for lane in self.lanes.iter().filter(|lane| lane.lla2a.is_none()) {
-            let weaker = lane.tx.guarantees().weaker(lane.rx.guarantees());
+        for peer in self.peers.iter().filter(|peer| peer.lla2a.is_none()) {
+            let weaker = peer.tx.guarantees().weaker(peer.rx.guarantees());
             Protocol::LL.check(weaker).map_err(crate::Error::Unsound)?;
         }
         Ok(Lla2a { group: self })
@@ -87,60 +86,59 @@ impl<W: Window, P: Choice, const N: usize> Lla2a<'_, W, P, N> {
         watch: &mut impl Watch,
         yields: bool,
     ) -> Result<(), Error<W::Error>> {
-        for rank in 0..self.group.ranks() {
-            Argument::within("an LLA2A message's length", send(rank).len(), 0, self.capacity())?;
+        let Group { member, peers, layout, .. } = &mut *self.group;
+        for rank in 0..member.ranks {
+            Argument::within("an LLA2A message's length", send(rank).len(), 0, layout.lla2a_size)
+                .map_err(|argument| member.refuse(Op::Lla2a, argument))?;
         }
-        let Group { member, lanes, .. } = &mut *self.group;
-        let call = (Op::Lla2a, Type::U8, Call::new(Op::Lla2a, Type::U8, 0));
-        let mut run = Run::begin((member, lanes), call, watch, yields)?;
-        let outcome = run.lla2a(send, recv).await;
-        run.end(outcome)
+        let call = Call::new(Op::Lla2a, Type::U8, 0);
+        let mut operation = Operation::begin(member, peers, call, watch, yields)?;
+        let outcome = operation.lla2a(send, recv).await;
+        operation.end(outcome)
     }
 }
 
-impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
+impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     async fn lla2a<'a>(
         &mut self,
         send: impl Fn(usize) -> &'a [u8],
         mut recv: impl FnMut(usize, &[u8]),
-    ) -> Step<(), W> {
+    ) -> Outcome<(), W> {
         let (rank, ranks) = (self.member.rank, self.member.ranks);
         for peer in others(rank, ranks) {
-            let Some((writer, _)) = &mut self.lane(peer).lla2a else {
+            let Some((writer, _)) = &mut self.peer(peer).lla2a else {
                 return Err(self.corrupt(peer));
             };
             let message = send(peer);
             writer.write(message).map_err(|error| self.broken(peer, error))?;
             self.member.payload += message.len() as u64;
-            // Only the rank that is being waited for can be told to be absent.
-            self.lane(peer).opening = Opening::Checked;
+            self.peer(peer).agreement.partner = false;
         }
         for peer in 0..ranks {
             if peer == rank {
                 recv(rank, send(rank));
                 continue;
             }
-            self.lane(peer).opening = Opening::Missing;
             let len = loop {
                 match self.try_line(peer)? {
                     Some(len) => break len,
                     None => self.pause(peer).await?,
                 }
             };
-            self.lane(peer).opening = Opening::Consumed;
             recv(peer, &self.member.stage.0[..len]);
         }
         Ok(())
     }
 
     /// Reads `peer`'s message of this epoch into the stage, and returns its length.
-    fn try_line(&mut self, peer: usize) -> Step<Option<usize>, W> {
+    fn try_line(&mut self, peer: usize) -> Outcome<Option<usize>, W> {
         for _ in 0..=self.spins {
-            let lane = &mut self.lanes[lane_index(self.member.rank, peer)];
-            let Some((_, reader)) = &mut lane.lla2a else { break };
+            let halves = &mut self.peers[lane_index(self.member.rank, peer)].lla2a;
+            let Some((_, reader)) = halves else { break };
             let read = reader.try_read(&mut self.member.stage.0);
             let read = read.map_err(|error| self.broken(peer, error))?;
-            if self.progress(read.is_some()) {
+            if read.is_some() {
+                self.made_progress();
                 return Ok(read);
             }
             core::hint::spin_loop();

@@ -44,36 +44,35 @@
 #[macro_use]
 mod name;
 
+mod agree;
+mod algorithm;
 mod call;
 mod collective;
-mod combine;
-mod direct;
-mod dispatch;
 mod element;
 mod error;
-mod join;
+mod exec;
+mod experts;
+mod fast_path;
 mod layout;
 mod lla2a;
-mod pair;
+mod mesh;
 mod plan;
-mod ring;
-mod run;
-mod stall;
+mod reducer;
+mod schedule;
 mod status;
 
-pub use call::{Algorithm, Call, Op};
+pub use algorithm::Algorithm;
+pub use call::{Call, Op};
 pub use collective::{Buffers, Collective, part};
-pub use combine::Combine;
-pub use dispatch::{Dispatch, Origin, Routing};
 pub use element::{Element, Float, Reduction, Type};
 pub use error::{Argument, Cause, Error, Failure};
+pub use experts::{Combine, Dispatch, Origin, Routing};
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
-pub use join::Join;
 pub use layout::{Header, Layout, format, format_inbox};
 pub use lla2a::Lla2a;
+pub use mesh::{Join, Watch};
 pub use name::UnknownName;
-pub use stall::Watch;
 pub use status::{State, Status};
 
 /// Copies and arithmetic, so that a benchmark's baseline can use the very same. No promise.
@@ -86,36 +85,21 @@ pub mod kernels {
 use crate::protocol::{Choice, Protocol};
 use crate::window::Window;
 use core::fmt;
-use plan::Plan;
-use run::{CARRY, Lane, Member, OPENING, Run, Scratch};
+use mesh::{Aligned, List, Member, Peer, SCRATCH};
 
 /// One rank's membership of a group of at most `N` ranks.
 ///
-/// It takes 6 KiB and some hundred bytes for each of `N`, and allocates nothing. Dropping it tells
-/// the peers nothing; [`Group::abort`] does.
+/// It takes 6 KiB and some hundred bytes for each of `N`, and allocates nothing. With the feature
+/// `alloc`, joining puts those on the heap, for as many ranks as there are. Dropping it tells the
+/// peers nothing; [`Group::abort`] does.
 pub struct Group<W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {
     member: Member<W>,
     layout: Layout,
-    lanes: heapless::Vec<Lane<W, P>, N>,
-    carry: Scratch<CARRY>,
+    peers: List<Peer<W, P>, N>,
+    scratch: Aligned<SCRATCH>,
 }
 
 impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
-    fn new(inbox: W, Header { rank, layout }: Header, lanes: heapless::Vec<Lane<W, P>, N>) -> Self {
-        let member = Member {
-            inbox,
-            rank,
-            ranks: layout.ranks,
-            chunk: layout.link.slot_size & !7,
-            call: Call::from_bytes(&[]),
-            busy: false,
-            failure: None,
-            payload: 0,
-            stage: Scratch([0; OPENING]),
-        };
-        Self { member, layout, lanes, carry: Scratch([0; CARRY]) }
-    }
-
     /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
         self.member.rank
@@ -133,7 +117,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
 
     /// What ended the group, once this rank has learnt of it.
     pub fn failure(&self) -> Option<Failure> {
-        self.member.failure
+        self.member.phase.failure()
     }
 
     /// The bytes of its callers' data that this rank has written to peers' slots since it joined.
@@ -152,19 +136,19 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         mut collective: Collective<'_>,
         watch: &mut impl Watch,
     ) -> Result<(), Error<W::Error>> {
-        match self.run_pair(&mut collective, watch) {
+        match self.run_fast(&mut collective, watch) {
             Some(result) => result,
-            None => self.run_planned(collective, watch),
+            None => self.run_scheduled(collective, watch),
         }
     }
 
     #[inline(never)]
-    fn run_planned(
+    fn run_scheduled(
         &mut self,
         collective: Collective<'_>,
         watch: &mut impl Watch,
     ) -> Result<(), Error<W::Error>> {
-        stall::block_on(self.running(collective, watch, false))
+        mesh::block_on(self.execute(collective, watch, false))
     }
 
     /// Like [`Group::run`], as a future that goes as far as it can at each poll.
@@ -176,35 +160,12 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         collective: Collective<'_>,
         watch: &mut impl Watch,
     ) -> impl Future<Output = Result<(), Error<W::Error>>> {
-        self.running(collective, watch, true)
+        self.execute(collective, watch, true)
     }
 
     /// Ends the group, so that the other ranks' operations fail and name this one.
     pub fn abort(&mut self) {
-        self.member.abandon(&self.lanes);
-    }
-
-    async fn running(
-        &mut self,
-        mut collective: Collective<'_>,
-        watch: &mut impl Watch,
-        yields: bool,
-    ) -> Result<(), Error<W::Error>> {
-        let plan = Plan::new(&collective, self.member.rank, &mut self.lanes)?;
-        let call = (collective.op, collective.element, plan.call);
-        let mut run = Run::begin((&mut self.member, &mut self.lanes), call, watch, yields)?;
-        let outcome = async {
-            match plan.algorithm {
-                Algorithm::Direct => run.direct(&mut collective, &plan, &mut self.carry.0).await?,
-                _ => run.ring(&mut collective, &plan, &mut self.carry.0).await?,
-            }
-            while let Some(peer) = run.unheard()? {
-                run.pause(peer).await?;
-            }
-            Ok(())
-        };
-        let outcome = outcome.await;
-        run.end(outcome)
+        self.member.abandon(&self.peers);
     }
 }
 
@@ -213,7 +174,7 @@ impl<W, P, const N: usize> fmt::Debug for Group<W, P, N> {
         f.debug_struct("Group")
             .field("rank", &self.member.rank)
             .field("layout", &self.layout)
-            .field("failure", &self.member.failure)
+            .field("failure", &self.member.phase.failure())
             .finish_non_exhaustive()
     }
 }

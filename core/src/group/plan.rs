@@ -1,132 +1,190 @@
-//! Checks a collective's arguments, and works out which bytes go to and come from each rank.
+//! Checks a collective's arguments, and works out which elements go to and come from each rank.
 
 use super::collective::{Parts, Peers};
-use super::run::Lane;
-use super::{Algorithm, Argument, Call, Collective, Op, Reduction};
+use super::{Algorithm, Argument, Op, part};
 use core::ops::Range;
 
 const SEND: &str = "the send buffer's length";
 const RECV: &str = "the receive buffer's length";
 
-/// A collective whose arguments suit the group, as one rank sees it. Ranges count bytes.
-pub(super) struct Plan {
-    pub call: Call,
-    pub algorithm: Algorithm,
-    pub root: usize,
-    /// The elements of the whole.
-    pub count: usize,
-    /// The input that stays with this rank, and where in the output it belongs.
-    pub own: Range<usize>,
-    pub own_out: usize,
-    /// The most that goes between this rank and any one.
-    pub longest: usize,
+/// What a collective's schedule depends on: its arguments, with lengths in place of buffers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape<'a> {
+    pub op: Op,
+    pub peers: Peers<'a>,
+    pub send_len: usize,
+    pub recv_len: usize,
+    pub in_place: bool,
 }
 
-impl Plan {
-    /// Plans `collective` for `rank`, and notes in each lane what goes between the two directly.
-    #[inline(always)]
-    pub(super) fn new<W, P>(
-        collective: &Collective<'_>,
+impl Shape<'_> {
+    /// The elements of the whole.
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        match self.op {
+            Op::AllGather | Op::Broadcast | Op::Gather => self.recv_len,
+            _ => self.send_len,
+        }
+    }
+}
+
+/// How a collective is to run, which all ranks must choose alike.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Method {
+    pub algorithm: Algorithm,
+    /// Whether partial results have a wider type than the elements.
+    pub wide: bool,
+    /// How many partial results, or elements where there are none, fit one message.
+    pub message_len: usize,
+    /// How many fit the scratch buffer.
+    pub scratch_len: usize,
+}
+
+/// A collective whose arguments suit the group, as one rank sees it. Ranges count elements.
+pub(super) struct Plan<'a> {
+    pub op: Op,
+    pub rank: usize,
+    pub ranks: usize,
+    pub root: usize,
+    peers: Peers<'a>,
+    /// The elements of the whole, and each rank's part of them.
+    pub count: usize,
+    pub parts: Parts,
+    /// Where this rank's part lies in the buffer that holds, or may hold, nothing else.
+    pub own_part: Range<usize>,
+    recv_len: usize,
+    pub algorithm: Algorithm,
+    pub wide: bool,
+    pub message_len: usize,
+    pub scratch_len: usize,
+}
+
+impl<'a> Plan<'a> {
+    /// Plans a collective for `rank` of `ranks`, unless its arguments are wrong.
+    #[inline]
+    pub(super) fn new(
+        shape: Shape<'a>,
+        method: Method,
         rank: usize,
-        lanes: &mut [Lane<W, P>],
+        ranks: usize,
     ) -> Result<Self, Argument> {
-        let Collective { op, element, peers, ref io, .. } = *collective;
-        let (ranks, size) = (lanes.len() + 1, element.size());
-        let (send, recv) = (0..io.input().len(), 0..io.recv.len());
-        let (shift, in_place) = (size.trailing_zeros(), io.send.is_none());
+        let Shape { op, peers, send_len, recv_len, in_place } = shape;
+        let Method { algorithm, wide, message_len, scratch_len } = method;
         let root = if let Peers::Root(root) = peers { root } else { 0 };
         Argument::within("the root", root, 0, ranks - 1)?;
-        let is_root = rank == root;
+        check_buffers(shape, rank, ranks, rank == root)?;
+        let count = shape.count();
+        let parts = Parts::new(count, ranks);
+        let own_part = match op {
+            _ if in_place => parts.of(rank),
+            Op::AllGather | Op::Gather => 0..send_len,
+            _ => 0..recv_len,
+        };
+        Ok(Self {
+            op,
+            rank,
+            ranks,
+            root,
+            peers,
+            count,
+            parts,
+            own_part,
+            recv_len,
+            algorithm,
+            wide,
+            message_len,
+            scratch_len,
+        })
+    }
 
-        let whole =
-            if matches!(op, Op::AllGather | Op::Broadcast | Op::Gather) { &recv } else { &send };
-        let count = whole.end >> shift;
-        let parts = || Parts::new(count, ranks, size);
-        let only = |wanted: bool, range: Range<usize>| if wanted { range } else { 0..0 };
-        let needs = |name, buffer: &Range<usize>, len: usize| {
-            Argument::equal(name, buffer.end >> shift, len >> shift)
-        };
-        // A rank's part lies within a buffer that is in place, and is all of any other.
-        let own_part = |name, buffer: &Range<usize>, known: bool| match parts().of(rank) {
-            part if in_place => Ok(part),
-            part if known => needs(name, buffer, part.len()).map(|()| buffer.clone()),
-            _ => Ok(buffer.clone()),
-        };
-        let (own, own_out, longest) = match (op, peers) {
-            (Op::AllReduce, _) => {
-                needs(RECV, &recv, send.end)?;
-                route(rank, lanes, |_| (send.clone(), recv.clone()))
-            }
-            (Op::Broadcast, _) => {
-                needs(SEND, if is_root { &send } else { &recv }, recv.end)?;
-                route(rank, lanes, |peer| {
-                    (only(is_root, send.clone()), only(peer == root, recv.clone()))
-                })
-            }
-            (Op::Reduce, _) => {
-                needs(RECV, if is_root { &recv } else { &send }, send.end)?;
-                route(rank, lanes, |peer| {
-                    (only(peer == root, send.clone()), only(is_root, recv.clone()))
-                })
-            }
-            (Op::AllGather | Op::Gather, _) => {
-                let gathers = |rank| op == Op::AllGather || rank == root;
-                let (own, parts) = (own_part(SEND, &send, gathers(rank))?, parts());
-                route(rank, lanes, |peer| {
-                    (only(gathers(peer), own.clone()), only(gathers(rank), parts.of(peer)))
-                })
-            }
-            (Op::ReduceScatter | Op::Scatter, _) => {
-                let scatters = |rank| op == Op::ReduceScatter || rank == root;
-                let (own, parts) = (own_part(RECV, &recv, scatters(rank))?, parts());
-                route(rank, lanes, |peer| {
-                    (only(scatters(rank), parts.of(peer)), only(scatters(peer), own.clone()))
-                })
-            }
+    /// The input that is for `peer`, which may be this rank.
+    #[inline]
+    pub(super) fn outgoing(&self, peer: usize) -> Range<usize> {
+        match (self.op, self.peers) {
+            (Op::AllReduce, _) => 0..self.count,
+            (Op::AllToAll | Op::ReduceScatter, _) => self.parts.of(peer),
+            (Op::AllGather, _) => self.own_part.clone(),
+            (Op::Broadcast, _) if self.rank == self.root => 0..self.count,
+            (Op::Reduce, _) if peer == self.root => 0..self.count,
+            (Op::Gather, _) if peer == self.root => self.own_part.clone(),
+            (Op::Scatter, _) if self.rank == self.root => self.parts.of(peer),
+            (_, Peers::Pair { to, .. }) if to == Some(peer) => 0..self.count,
+            (_, Peers::Each { sends, .. }) => sends[peer].clone(),
+            _ => 0..0,
+        }
+    }
+
+    /// The output that comes from `peer`, which may be this rank.
+    #[inline]
+    pub(super) fn incoming(&self, peer: usize) -> Range<usize> {
+        match (self.op, self.peers) {
+            (Op::AllReduce, _) => 0..self.count,
             (Op::AllToAll, _) => {
-                let (parts, each) = (parts(), parts().of(rank).len());
-                needs(RECV, &recv, each.saturating_mul(ranks))?;
-                route(rank, lanes, |peer| (parts.of(peer), peer * each..(peer + 1) * each))
+                let each = self.parts.of(self.rank).len();
+                peer * each..(peer + 1) * each
             }
-            (_, Peers::Pair { to, from }) => {
-                check_pair(rank, ranks, to, from)?;
-                needs(RECV, if to == Some(rank) { &recv } else { &send }, send.end)?;
-                route(rank, lanes, |peer| {
-                    (only(to == Some(peer), send.clone()), only(from == Some(peer), recv.clone()))
-                })
-            }
-            (_, Peers::Each { sends, recvs }) => {
-                check_ranges("the number of send ranges", sends, ranks, send.end >> shift)?;
-                check_ranges("the number of receive ranges", recvs, ranks, recv.end >> shift)?;
-                check_matching(rank, sends, recvs, in_place)?;
-                let bytes = |range: &Range<usize>| range.start * size..range.end * size;
-                route(rank, lanes, |peer| (bytes(&sends[peer]), bytes(&recvs[peer])))
-            }
-            _ => route(rank, lanes, |_| (0..0, 0..0)),
-        };
-        let algorithm = collective.algorithm.resolve(op, whole.end, ranks);
-        let reduction = collective.reducer.map_or(Reduction::Sum, |reducer| reducer.reduction);
-        let call = Call::new(op, element, if op.is_pairwise() { 0 } else { count as u64 });
-        let call = call.with(reduction, algorithm, root as u8);
-        Ok(Self { call, algorithm, root, count, own, own_out, longest })
+            (Op::ReduceScatter, _) => self.own_part.clone(),
+            (Op::AllGather, _) => self.parts.of(peer),
+            (Op::Broadcast, _) if peer == self.root => 0..self.count,
+            (Op::Reduce, _) if self.rank == self.root => 0..self.count,
+            (Op::Gather, _) if self.rank == self.root => self.parts.of(peer),
+            (Op::Scatter, _) if peer == self.root => self.own_part.clone(),
+            (_, Peers::Pair { from, .. }) if from == Some(peer) => 0..self.recv_len,
+            (_, Peers::Each { recvs, .. }) => recvs[peer].clone(),
+            _ => 0..0,
+        }
+    }
+
+    /// Where element `index` of the whole, which is in this rank's part, lies in [`Plan::own_part`].
+    pub(super) fn in_own_part(&self, index: usize) -> usize {
+        self.own_part.start + (index - self.parts.of(self.rank).start)
+    }
+
+    /// The rank that is `hops` after this one, at most once round.
+    #[inline]
+    pub(super) fn ahead(&self, hops: usize) -> usize {
+        let rank = self.rank + hops;
+        if rank < self.ranks { rank } else { rank - self.ranks }
+    }
+
+    /// The longest slice, for one that is worked on `in_scratch` or not.
+    #[inline]
+    pub(super) fn slice_len(&self, in_scratch: bool) -> usize {
+        if in_scratch { self.message_len.min(self.scratch_len) } else { self.message_len }
     }
 }
 
-/// Notes the outgoing and incoming bytes that `between` gives for each peer. Returns this rank's
-/// own input, where that goes, and the most bytes of all.
-#[inline(always)]
-fn route<W, P>(
+/// Checks the buffers' lengths against each other, as far as this rank can.
+#[inline]
+fn check_buffers(
+    shape: Shape<'_>,
     rank: usize,
-    lanes: &mut [Lane<W, P>],
-    between: impl Fn(usize) -> (Range<usize>, Range<usize>),
-) -> (Range<usize>, usize, usize) {
-    let (own, out) = between(rank);
-    let mut longest = own.len();
-    for lane in lanes {
-        (lane.outgoing, lane.incoming) = between(lane.peer);
-        longest = longest.max(lane.outgoing.len()).max(lane.incoming.len());
+    ranks: usize,
+    is_root: bool,
+) -> Result<(), Argument> {
+    let Shape { op, peers, send_len, recv_len, in_place } = shape;
+    let own_part = || part(shape.count(), ranks, rank).len();
+    match (op, peers) {
+        (Op::AllReduce, _) => Argument::equal(RECV, recv_len, send_len),
+        (Op::AllToAll, _) => Argument::equal(RECV, recv_len, own_part().saturating_mul(ranks)),
+        (Op::Broadcast, _) if is_root => Argument::equal(SEND, send_len, recv_len),
+        (Op::Reduce, _) if is_root => Argument::equal(RECV, recv_len, send_len),
+        (Op::AllGather, _) if !in_place => Argument::equal(SEND, send_len, own_part()),
+        (Op::Gather, _) if !in_place && is_root => Argument::equal(SEND, send_len, own_part()),
+        (Op::ReduceScatter, _) if !in_place => Argument::equal(RECV, recv_len, own_part()),
+        (Op::Scatter, _) if !in_place && is_root => Argument::equal(RECV, recv_len, own_part()),
+        (_, Peers::Pair { to, from }) => {
+            check_pair(rank, ranks, to, from)?;
+            if to == Some(rank) { Argument::equal(RECV, recv_len, send_len) } else { Ok(()) }
+        }
+        (_, Peers::Each { sends, recvs }) => {
+            check_ranges("the number of send ranges", sends, ranks, send_len)?;
+            check_ranges("the number of receive ranges", recvs, ranks, recv_len)?;
+            check_matching(rank, sends, recvs, in_place)?;
+            check_disjoint(recvs)
+        }
+        _ => Ok(()),
     }
-    (own, out.start, longest)
 }
 
 fn check_pair(
@@ -174,4 +232,12 @@ fn check_matching(
         Argument::equal("in place, a receive range's start", recv.start, send.start)?;
         Argument::equal("in place, a receive range's end", recv.end, send.end)
     })
+}
+
+fn check_disjoint(recvs: &[Range<usize>]) -> Result<(), Argument> {
+    let overlap = |a: &Range<usize>, b: &Range<usize>| a.start.max(b.start) < a.end.min(b.end);
+    // Ranges mostly come in order, which spares comparing every pair.
+    let disjoint = recvs.is_sorted_by(|a, b| a.end <= b.start)
+        || (1..recvs.len()).all(|at| !recvs[..at].iter().any(|other| overlap(other, &recvs[at])));
+    if disjoint { Ok(()) } else { Err(Argument::rule("the receive ranges must not overlap")) }
 }

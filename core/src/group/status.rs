@@ -41,6 +41,8 @@ pub struct Status {
     pub state: State,
     /// Whether it has told its peers that it holds a file lock for as long as it lives.
     pub holds_lock: bool,
+    /// The [job](super::Join::set_job) that it last joined as, or 0 for none.
+    pub job: u64,
     /// The operation that it is in, or its last.
     pub call: Option<Call>,
     /// The rank that it last had to wait for, while it is joining or busy.
@@ -60,15 +62,19 @@ impl Status {
         let call = Call::from_bytes(&bytes[layout::CALL..]);
         let waits = matches!(state, State::Joining | State::Busy);
         let awaited = word(layout::AWAITED).checked_sub(1);
-        let mut holds_lock = false;
+        let mut terms = None;
         if let Some(peer) = (0..header.layout.ranks).find(|&peer| peer != header.rank) {
             let link = link::Status::read(&header.layout.areas(window, header.rank, peer)?.link)?;
-            holds_lock = link.terms.is_some_and(link::Terms::holds_lock);
+            terms = link.terms;
         }
+        // A rank that does not offer the extensions leaves a former life's job in place.
+        let names_job = state != State::Absent && terms.is_none_or(link::Terms::extends_groups);
+        let job = bytes[layout::JOB..].first_chunk().map_or(0, |job| u64::from_le_bytes(*job));
         Ok(Self {
             header,
             state,
-            holds_lock,
+            holds_lock: terms.is_some_and(link::Terms::holds_lock),
+            job: if names_job { job } else { 0 },
             call: (state != State::Absent && call.number() != 0).then_some(call),
             awaited: awaited.filter(|&rank| waits && rank < header.layout.ranks),
             last_failure: bytes.last_chunk().and_then(|record| Failure::from_bytes(record, 0)),

@@ -217,6 +217,11 @@ impl<W: Window, P: Choice> Attach<W, P> {
         self.peer
     }
 
+    /// The peer's terms in the session that the handshake has just given.
+    pub(crate) fn session_peer(&self) -> Terms {
+        Terms(self.progress.terms)
+    }
+
     /// The fault, if the inbox was cleared since this end greeted.
     fn check_own_nonce(&mut self) -> Result<Option<Fault>, W::Error> {
         let Progress { nonce, inbox_at, .. } = self.progress;

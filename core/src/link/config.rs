@@ -24,7 +24,7 @@ pub struct Config {
     inbound: Option<Guarantees>,
     pub(super) force: bool,
     flags: u8,
-    pub(super) entropy: u32,
+    pub(crate) entropy: u32,
 }
 
 impl Config {
@@ -81,6 +81,11 @@ impl Config {
     #[doc(hidden)]
     pub const fn holds_lock(self) -> Self {
         Self { flags: self.flags | Terms::HOLDS_LOCK, ..self }
+    }
+
+    /// Tells the peer that this end is a rank that offers the extensions of the group format.
+    pub(crate) const fn extends_groups(self) -> Self {
+        Self { flags: self.flags | Terms::EXTENDS_GROUPS, ..self }
     }
 
     /// Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
@@ -176,6 +181,7 @@ pub struct Terms(pub(super) u32);
 impl Terms {
     const HOLDS_LOCK: u8 = 1;
     const SLEEPS: u8 = 2;
+    const EXTENDS_GROUPS: u8 = 4;
     /// The top two bits, which keep the word from being zero or all ones.
     const MARK: u32 = 1 << 30;
 
@@ -203,6 +209,11 @@ impl Terms {
     /// Whether it sleeps when idle.
     pub const fn sleeps(self) -> bool {
         (self.0 >> 16) as u8 & Self::SLEEPS != 0
+    }
+
+    /// Whether it is a rank that offers the extensions of the group format.
+    pub(crate) const fn extends_groups(self) -> bool {
+        (self.0 >> 16) as u8 & Self::EXTENDS_GROUPS != 0
     }
 
     /// The guarantees of the direction from this end to `receiver`: the weaker of the two.

@@ -1,9 +1,10 @@
 //! The 16-bit floats, whose arithmetic is that of `f32`.
 
-use super::{Arithmetic, Element, Float, Type, Widen};
+use super::{Arithmetic, Element, Float, Type, Wide, Widen};
 use half::{bf16, f16};
 
-floats!(f16 = F16 in f32, bf16 = Bf16 in f32);
+elements!(f16 = F16, bf16 = Bf16);
+floats!(f16: f32 = Some(Wide::of::<f16, f32>(true)), bf16: f32 = Some(Wide::of::<bf16, f32>(true)));
 
 // The `half` crate's own conversions branch, which keeps a loop from being vectorised.
 impl Widen<f32> for bf16 {

@@ -3,11 +3,10 @@
 //! A rank first sends each peer a *manifest*: how many rows will come, and the token and expert of
 //! each. The rows follow as messages that hold nothing else, so they are copied only once each way.
 
-use super::collective::Parts;
-use super::element::{self, Element};
-use super::run::{Run, STAGE, Step, others};
-use super::stall::block_on;
-use super::{Argument, Call, Cause, Error, Group, Op, Watch};
+use crate::group::collective::Parts;
+use crate::group::element::{self, Element};
+use crate::group::mesh::{Operation, Outcome, STAGE, block_on, others};
+use crate::group::{Argument, Call, Cause, Error, Group, Op, Watch};
 use crate::window::tuned::copy_private;
 use crate::{protocol::Choice, window::Window, word};
 
@@ -16,7 +15,7 @@ const ENTRY: usize = 8;
 
 /// The experts that were chosen for each of a rank's tokens.
 ///
-/// Each rank holds its [`part`](super::part) of the experts.
+/// Each rank holds its [`part`](crate::group::part) of the experts.
 #[derive(Clone, Copy, Debug)]
 pub struct Routing<'a> {
     experts: usize,
@@ -51,7 +50,7 @@ impl<'a> Routing<'a> {
 
     /// Each choice that is an expert, in order: its place among the choices, and the expert's rank.
     pub(super) fn routes(&self, ranks: usize) -> impl Iterator<Item = (usize, usize)> + use<'a> {
-        let parts = Parts::new(self.experts, ranks, 1);
+        let parts = Parts::new(self.experts, ranks);
         let chosen = self.choices.iter().enumerate().filter(|&(_, &expert)| expert >= 0);
         chosen.map(move |(place, &expert)| (place, parts.owner(expert as usize)))
     }
@@ -167,34 +166,36 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         yields: bool,
     ) -> Result<usize, Error<W::Error>> {
         let Dispatch { routing, width, tokens, ref rows, ref origins, .. } = dispatch;
-        Argument::within("a token's width", width, 1, i32::MAX as usize)?;
-        Argument::equal(
-            "the tokens' length",
-            tokens.len(),
-            routing.tokens().saturating_mul(width),
-        )?;
-        Argument::equal("the rows' length", rows.len(), origins.len().saturating_mul(width))?;
-        for lane in &mut self.lanes {
-            (lane.incoming, lane.unlisted) = (0..0, None);
+        let check = || {
+            Argument::within("a token's width", width, 1, i32::MAX as usize)?;
+            Argument::equal(
+                "the tokens' length",
+                tokens.len(),
+                routing.tokens().saturating_mul(width),
+            )?;
+            Argument::equal("the rows' length", rows.len(), origins.len().saturating_mul(width))
+        };
+        check().map_err(|argument| self.member.refuse(Op::Dispatch, argument))?;
+        for lane in &mut self.peers {
+            (lane.experts.incoming, lane.experts.unlisted) = (0..0, None);
         }
         let call = Call::new(Op::Dispatch, T::TYPE, (routing.experts as u64) << 32 | width as u64);
-        let state = (&mut self.member, &mut self.lanes[..]);
-        let mut run = Run::begin(state, (Op::Dispatch, T::TYPE, call), watch, yields)?;
+        let mut run = Operation::begin(&mut self.member, &mut self.peers, call, watch, yields)?;
         // Waiting on one peer would keep another's tokens waiting.
         run.spins = 0;
-        let outcome = run.dispatch(&mut dispatch, &mut arrived, &mut self.carry.0).await;
+        let outcome = run.dispatch(&mut dispatch, &mut arrived, &mut self.scratch.0).await;
         run.end(outcome)
     }
 }
 
-impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
+impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     async fn dispatch<E: Element>(
         &mut self,
         job: &mut Dispatch<'_, E>,
         arrived: &mut impl FnMut(usize, Origin, &mut [E]),
         carry: &mut [u8],
-    ) -> Step<usize, W> {
-        let (rank, ranks, chunk) = (self.member.rank, self.member.ranks, self.member.chunk);
+    ) -> Outcome<usize, W> {
+        let (rank, ranks, chunk) = (self.member.rank, self.member.ranks, self.member.message_size);
         let Dispatch { routing, width, tokens, .. } = *job;
         let bound_for = |peer| routing.routes(ranks).filter(move |&(_, owner)| owner == peer);
         let entry = |place: usize| (place / routing.top_k, routing.choices[place] as usize);
@@ -234,10 +235,12 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
             self.collect(job, arrived)?;
             self.give_way().await;
         }
-        while let Some(lane) =
-            self.lanes.iter().find(|lane| lane.unlisted.is_none() || !lane.incoming.is_empty())
+        while let Some(lane) = self
+            .peers
+            .iter()
+            .find(|lane| lane.experts.unlisted.is_none() || !lane.experts.incoming.is_empty())
         {
-            let peer = lane.peer;
+            let peer = lane.rank;
             if !self.collect(job, arrived)? {
                 self.pause(peer).await?;
             }
@@ -252,10 +255,10 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
         data: &[u8],
         job: &mut Dispatch<'_, E>,
         arrived: &mut impl FnMut(usize, Origin, &mut [E]),
-    ) -> Step<(), W> {
+    ) -> Outcome<(), W> {
         while !self.try_send(peer, data)? {
             if !self.collect(job, arrived)? {
-                self.sending = true;
+                self.lacks_credit = true;
                 self.pause(peer).await?;
             }
         }
@@ -267,18 +270,18 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
         &mut self,
         job: &mut Dispatch<'_, E>,
         arrived: &mut impl FnMut(usize, Origin, &mut [E]),
-    ) -> Step<bool, W> {
-        let (size, chunk, mut any) = (job.width * size_of::<E>(), self.member.chunk, false);
-        for index in 0..self.lanes.len() {
-            let lane = &self.lanes[index];
-            let (peer, at) = (lane.peer, lane.incoming.start);
-            if lane.unlisted.as_ref().is_none_or(|unlisted| !unlisted.is_empty()) {
+    ) -> Outcome<bool, W> {
+        let (size, chunk, mut any) = (job.width * size_of::<E>(), self.member.message_size, false);
+        for index in 0..self.peers.len() {
+            let lane = &self.peers[index];
+            let (peer, at) = (lane.rank, lane.experts.incoming.start);
+            if lane.experts.unlisted.as_ref().is_none_or(|unlisted| !unlisted.is_empty()) {
                 any |= self.try_list(peer, job)?;
-            } else if !lane.incoming.is_empty() {
+            } else if !lane.experts.incoming.is_empty() {
                 let (row, offset) = (at / size, at % size);
                 let len = chunk.min(size - offset);
                 if self.try_recv(peer, &mut element::bytes_mut(job.row(row))[offset..][..len])? {
-                    self.lanes[index].incoming.start += len;
+                    self.peers[index].experts.incoming.start += len;
                     any = true;
                     if offset + len == size {
                         arrived(row, job.origins[row], job.row(row));
@@ -290,23 +293,23 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
     }
 
     /// Takes the next page of `peer`'s manifest, if it has come.
-    fn try_list<E: Element>(&mut self, peer: usize, job: &mut Dispatch<'_, E>) -> Step<bool, W> {
-        let Some(page) = self.try_stage(peer)? else { return Ok(false) };
+    fn try_list<E: Element>(&mut self, peer: usize, job: &mut Dispatch<'_, E>) -> Outcome<bool, W> {
+        let Some(page) = self.try_recv_staged(peer)? else { return Ok(false) };
         let (rank, size) = (self.member.rank, job.width * size_of::<E>());
-        let experts = super::part(job.routing.experts, self.member.ranks, rank);
+        let experts = crate::group::part(job.routing.experts, self.member.ranks, rank);
         if page.is_empty() || !page.len().is_multiple_of(ENTRY) {
             return Err(self.corrupt(peer));
         }
         for at in page.step_by(ENTRY) {
             let [first, expert] =
                 [at, at + 4].map(|at| word::at(&self.member.stage.0, at) as usize);
-            let lane = self.lane(peer);
-            match lane.unlisted.as_mut().map(Iterator::next) {
+            let lane = self.peer(peer);
+            match lane.experts.unlisted.as_mut().map(Iterator::next) {
                 None => {
                     let Some(row) = job.claim(first) else {
                         return Err(self.blame(rank, Cause::Overflow));
                     };
-                    (lane.unlisted, lane.incoming) =
+                    (lane.experts.unlisted, lane.experts.incoming) =
                         (Some(row..job.used), row * size..job.used * size);
                 }
                 Some(Some(row)) if experts.contains(&expert) => {

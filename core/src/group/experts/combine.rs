@@ -3,11 +3,10 @@
 //! Rows return in the order in which they were dispatched, so they need no labels, and a token's
 //! rows are added in the order of its choices, however they arrive.
 
-use super::element::{self, Float};
-use super::layout::lane_index;
-use super::run::{Run, Step};
-use super::stall::block_on;
-use super::{Argument, Call, Error, Group, Op, Origin, Routing, Watch};
+use crate::group::element::{self, Float};
+use crate::group::layout::lane_index;
+use crate::group::mesh::{Operation, Outcome, block_on};
+use crate::group::{Argument, Call, Error, Group, Op, Origin, Routing, Watch};
 use crate::{protocol::Choice, window::Window};
 
 /// The arguments of [`Group::combine`].
@@ -72,9 +71,12 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         watch: &mut impl Watch,
         yields: bool,
     ) -> Result<(), Error<W::Error>> {
-        let own = self.plan_combine(&combine)?;
-        let call = (Op::Combine, T::TYPE, Call::new(Op::Combine, T::TYPE, 0));
-        let mut run = Run::begin((&mut self.member, &mut self.lanes), call, watch, yields)?;
+        let own = self.plan_combine(&combine);
+        let own = own.map_err(|argument| self.member.refuse(Op::Combine, argument))?;
+        let call = Call::new(Op::Combine, T::TYPE, 0);
+        let mut run = Operation::begin(&mut self.member, &mut self.peers, call, watch, yields)?;
+        let count = |bytes: &core::ops::Range<usize>| bytes.len() / size_of::<T>();
+        run.set_counts(|peer| (count(&peer.experts.outgoing), count(&peer.experts.incoming)));
         // Waiting for one row would keep this rank's own from leaving.
         run.spins = 0;
         let outcome = run.combine(&mut combine, own).await;
@@ -89,8 +91,8 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         Argument::equal("the number of weights", weights.len(), routing.choices.len())?;
         Argument::equal("the rows' length", rows.len(), origins.len().saturating_mul(width))?;
         Argument::equal("the output's length", out.len(), routing.tokens().saturating_mul(width))?;
-        for lane in &mut self.lanes {
-            (lane.outgoing, lane.incoming) = (0..0, 0..0);
+        for lane in &mut self.peers {
+            (lane.experts.outgoing, lane.experts.incoming) = (0..0, 0..0);
         }
         let (size, mut at, mut own, mut expected) = (width * size_of::<T>(), 0, 0..0, 0);
         for block in origins.chunk_by(|a, b| a.rank == b.rank) {
@@ -98,7 +100,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
             Argument::within("an origin's rank", peer, 0, ranks - 1)?;
             let range = match peer == rank {
                 true => &mut own,
-                false => &mut self.lanes[lane_index(rank, peer)].outgoing,
+                false => &mut self.peers[lane_index(rank, peer)].experts.outgoing,
             };
             Argument::equal(
                 "the number of blocks of one rank's origins",
@@ -111,7 +113,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         for (_, peer) in routing.routes(ranks) {
             match peer == rank {
                 true => expected += 1,
-                false => self.lanes[lane_index(rank, peer)].incoming.end += size,
+                false => self.peers[lane_index(rank, peer)].experts.incoming.end += size,
             }
         }
         Argument::equal("the number of this rank's own rows", own.len() / size, expected)?;
@@ -119,9 +121,13 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     }
 }
 
-impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
-    async fn combine<E: Float>(&mut self, job: &mut Combine<'_, E>, mut own: usize) -> Step<(), W> {
-        let (rank, chunk, width) = (self.member.rank, self.member.chunk, job.sums.len());
+impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
+    async fn combine<E: Float>(
+        &mut self,
+        job: &mut Combine<'_, E>,
+        mut own: usize,
+    ) -> Outcome<(), W> {
+        let (rank, chunk, width) = (self.member.rank, self.member.message_size, job.sums.len());
         let (rows, size) = (element::bytes(job.rows), width * size_of::<E>());
         let mut routes = job.routing.routes(self.member.ranks).peekable();
         job.sums.fill(E::Sum::default());
@@ -144,9 +150,9 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
                             block,
                         );
                     };
-                    while !self.try_absorb(peer, chunk.min(size - start), &mut add)? {
+                    while !self.try_recv_blocks(peer, chunk.min(size - start), &mut add)? {
                         if !self.send_back(rows, size)? {
-                            self.sending = false;
+                            self.lacks_credit = false;
                             self.pause(peer).await?;
                         }
                     }
@@ -154,27 +160,28 @@ impl<W: Window, P: Choice, T: Watch> Run<'_, W, P, T> {
             }
             element::round(job.sums, out);
         }
-        while let Some(lane) = self.lanes.iter().find(|lane| !lane.outgoing.is_empty()) {
-            let peer = lane.peer;
+        while let Some(lane) = self.peers.iter().find(|lane| !lane.experts.outgoing.is_empty()) {
+            let peer = lane.rank;
             if !self.send_back(rows, size)? {
                 self.pause(peer).await?;
             }
         }
-        while let Some(peer) = self.unheard()? {
+        while let Some(peer) = self.try_agree()? {
             self.pause(peer).await?;
         }
         Ok(())
     }
 
     /// Sends each peer the next piece of its `rows` of `size` bytes, and says whether any had room.
-    fn send_back(&mut self, rows: &[u8], size: usize) -> Step<bool, W> {
+    fn send_back(&mut self, rows: &[u8], size: usize) -> Outcome<bool, W> {
         let mut any = false;
-        for index in 0..self.lanes.len() {
-            let lane = &self.lanes[index];
-            let (peer, at) = (lane.peer, lane.outgoing.start);
-            let len = lane.outgoing.len().min(self.member.chunk).min(size - at % size);
-            if (len != 0 || lane.owed) && self.try_send(peer, &rows[at..][..len])? {
-                self.lanes[index].outgoing.start += len;
+        for index in 0..self.peers.len() {
+            let lane = &self.peers[index];
+            let (peer, at) = (lane.rank, lane.experts.outgoing.start);
+            let len =
+                lane.experts.outgoing.len().min(self.member.message_size).min(size - at % size);
+            if (len != 0 || lane.agreement.owes_call) && self.try_send(peer, &rows[at..][..len])? {
+                self.peers[index].experts.outgoing.start += len;
                 any = true;
             }
         }

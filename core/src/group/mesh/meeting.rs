@@ -1,0 +1,222 @@
+//! Joining with one peer: a link, LLA2A halves that hold nothing of a former life, and votes.
+//!
+//! Once the link is attached, the peer has left any former session. The halves are emptied then,
+//! after a wash where nothing can drain writes, and an empty message tells the peer so.
+
+use super::Peer;
+use super::record::{Records, Vote};
+use crate::group::agree::Agreement;
+use crate::group::layout::Areas;
+use crate::group::{Call, Failure, Layout};
+use crate::link::{self, Attach, Config, Receiver, Sender, Side};
+use crate::protocol::{Choice, Ll};
+use crate::ring::{Reader, Writer};
+use crate::window::{Order, Window};
+use crate::{Error, Fault};
+
+/// A peer that this rank is joining with.
+#[derive(Debug)]
+pub(super) struct Meeting<W, P> {
+    pub rank: usize,
+    side: Side,
+    inbox: Areas<W>,
+    outbox: Areas<W>,
+    stage: Stage<W, P>,
+}
+
+#[derive(Debug)]
+enum Stage<W, P> {
+    Attaching(Attach<W, P>),
+    Attached(Attached<W, P>),
+}
+
+#[derive(Debug)]
+struct Attached<W, P> {
+    tx: Sender<W, P>,
+    rx: Receiver<W, P>,
+    records: Records<W>,
+    /// Whether the peer offers the format's extensions, and so votes.
+    extended: bool,
+    /// How far the peer's wash has been seen.
+    washed: usize,
+    lla2a: Option<Reader<W, Ll>>,
+    /// Whether this rank has sent the empty message, and whether the peer's has come.
+    sent_ready: bool,
+    peer_ready: bool,
+    /// The last vote that this rank wrote, and the last of the peer's that it saw.
+    own_vote: Option<Vote>,
+    peer_vote: Option<Vote>,
+}
+
+impl<W: Window, P: Choice> Meeting<W, P> {
+    pub(super) fn new(
+        rank: usize,
+        side: Side,
+        inbox: Areas<W>,
+        outbox: Areas<W>,
+        config: Config,
+    ) -> Self {
+        let stage = Stage::attaching(&inbox, &outbox, side, config);
+        Self { rank, side, inbox, outbox, stage }
+    }
+
+    fn attached(&self) -> Option<&Attached<W, P>> {
+        if let Stage::Attached(link) = &self.stage { Some(link) } else { None }
+    }
+
+    /// The number of the peer's life, once the two are ready for operations. It is 0 if the peer
+    /// does not vote.
+    pub(super) fn life(&self) -> Option<u32> {
+        let link = self.attached().filter(|link| link.sent_ready && link.peer_ready)?;
+        if link.extended { link.peer_vote.map(|vote| vote.life) } else { Some(0) }
+    }
+
+    /// The peer's job, once that is known.
+    pub(super) fn job(&self) -> Option<u64> {
+        let link = self.attached()?;
+        if link.extended { link.peer_vote.map(|vote| vote.job) } else { Some(0) }
+    }
+
+    /// Whether the peer has voted for `roster`, or does not vote.
+    pub(super) fn accepts(&self, roster: u32) -> bool {
+        self.attached().is_some_and(|link| {
+            !link.extended || link.peer_vote.is_some_and(|vote| vote.roster == roster)
+        })
+    }
+
+    /// The failure of a group of `ranks` that this rank voted for, and that the peer has entered.
+    pub(super) fn notice(&self, ranks: usize) -> Result<Option<Failure>, W::Error> {
+        let link = self.attached().filter(|link| link.extended);
+        link.map_or(Ok(None), |link| link.records.notice(ranks))
+    }
+
+    /// Tells the peer this rank's `vote`, unless it has, or the peer does not read it.
+    pub(super) fn cast(&mut self, vote: Vote) -> Result<(), W::Error> {
+        match &mut self.stage {
+            Stage::Attached(link) if link.extended && link.own_vote != Some(vote) => {
+                link.own_vote = Some(vote);
+                link.records.write_vote(vote)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Goes as far as it can now. A peer that has restarted is met again.
+    pub(super) fn advance(
+        &mut self,
+        layout: &Layout,
+        config: Config,
+        job: u64,
+    ) -> Result<(), Error<W::Error>> {
+        match self.advance_session(layout, job) {
+            Err(Error::Broken { fault: Fault::Restarted, .. }) => {
+                self.stage = Stage::attaching(&self.inbox, &self.outbox, self.side, config);
+                // The peer may sleep until this rank answers.
+                self.advance_session(layout, job)
+            }
+            result => result,
+        }
+    }
+
+    fn advance_session(&mut self, layout: &Layout, job: u64) -> Result<(), Error<W::Error>> {
+        if let Stage::Attaching(attach) = &mut self.stage {
+            let Some((tx, rx)) = attach.try_connect()? else { return Ok(()) };
+            let extended = attach.session_peer().extends_groups();
+            self.stage = Stage::Attached(self.begin_session(tx, rx, extended)?);
+        }
+        let Stage::Attached(link) = &mut self.stage else { return Ok(()) };
+        if !link.peer_ready {
+            link.peer_ready = link.rx.try_recv(&mut [])?.is_some();
+        } else if link.rx.try_incoming()?.is_some()
+            // That message belongs to the first operation, and keeps the link from seeing a restart.
+            && !link::Status::read(&self.inbox.link)?.peer_in_session
+        {
+            return Err(broken(Fault::Restarted));
+        }
+        if link.extended {
+            // A vote that is being overwritten reads as none.
+            link.peer_vote = link.records.vote()?.or(link.peer_vote);
+        } else if job != 0 {
+            // A peer that does not vote is of no job, and would take the empty message for consent.
+            return Ok(());
+        }
+        if !link.sent_ready && link.empty_lla2a(&self.inbox.lla2a, layout)? {
+            link.sent_ready = link.tx.try_send(&[])?;
+        }
+        Ok(())
+    }
+
+    fn begin_session(
+        &self,
+        tx: Sender<W, P>,
+        rx: Receiver<W, P>,
+        extended: bool,
+    ) -> Result<Attached<W, P>, Error<W::Error>> {
+        let session = link::Status::read(&self.inbox.link)?.session.ok_or(broken(Fault::Wiped))?;
+        if tx.guarantees().order() == Order::None {
+            self.outbox.lla2a.fill(0, self.outbox.lla2a.size(), session)?;
+            self.outbox.lla2a.notify()?;
+        }
+        let inbox = self.inbox.records.clone();
+        let outbox = self.outbox.records.clone();
+        Ok(Attached {
+            tx,
+            rx,
+            records: Records { inbox, outbox, session },
+            extended,
+            washed: 0,
+            lla2a: None,
+            sent_ready: false,
+            peer_ready: false,
+            own_vote: None,
+            peer_vote: None,
+        })
+    }
+
+    /// The peer as operations use it, once its link is attached.
+    pub(super) fn into_peer(self, layout: &Layout) -> Option<Peer<W, P>> {
+        let Stage::Attached(Attached { tx, rx, records, lla2a, .. }) = self.stage else {
+            return None;
+        };
+        let writer = Writer::new(self.outbox.lla2a, &layout.lla2a(), tx.guarantees());
+        Some(Peer {
+            rank: self.rank,
+            tx,
+            rx,
+            records,
+            lla2a: writer.ok().zip(lla2a),
+            agreement: Agreement::new(Call::NONE),
+            experts: Default::default(),
+        })
+    }
+}
+
+impl<W: Window, P: Choice> Stage<W, P> {
+    fn attaching(inbox: &Areas<W>, outbox: &Areas<W>, side: Side, config: Config) -> Self {
+        Self::Attaching(Attach::split(inbox.link.clone(), outbox.link.clone(), side, config))
+    }
+}
+
+impl<W: Window, P: Choice> Attached<W, P> {
+    /// Empties the peer's LLA2A `halves` once no older write can land in them, and says whether it has.
+    fn empty_lla2a(&mut self, halves: &W, layout: &Layout) -> Result<bool, W::Error> {
+        while self.rx.guarantees().order() == Order::None && self.washed < halves.size() {
+            if halves.load(self.washed)? != self.records.session {
+                return Ok(false);
+            }
+            self.washed += 4;
+        }
+        // Orders the reads of the peer's wash before the zeros that go over it.
+        halves.acquire()?;
+        self.lla2a = match Reader::new(halves.clone(), &layout.lla2a(), self.rx.guarantees()) {
+            Err(Error::Window(error)) => return Err(error),
+            // Only a rank that asks for LLA2A needs it to be sound.
+            reader => reader.ok(),
+        };
+        Ok(true)
+    }
+}
+
+pub(super) fn broken<E>(fault: Fault) -> Error<E> {
+    Error::Broken { fault, consumed: 0 }
+}
