@@ -133,7 +133,7 @@ fn bad_input_gets_one_line_and_code_2() {
         "all_reduce -g 257",
         "broadcast -r 2",
         "all_reduce -d int7",
-        "all_reduce --algo tree",
+        "all_reduce --algo star",
         "alltoall --slots 1",
         "alltoall --protocol tff --order fenced",
         "moe --top-k 9 --experts 8",

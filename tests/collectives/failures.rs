@@ -173,11 +173,62 @@ fn a_wrong_argument_is_refused_and_harms_nothing() {
     let beyond =
         Collective::alltoallv(Buffers::new(&send, &mut recv), &[0..1, 1..6], &[0..1, 1..2]);
     assert_eq!(refusal(beyond), "a range's end must be from 1 to 5, not 6");
+    let overlapping =
+        Collective::alltoallv(Buffers::new(&send, &mut recv), &[0..2, 2..4], &[2..4, 1..3]);
+    assert_eq!(refusal(overlapping), "the receive ranges must not overlap");
     run::<f32>(&mut groups, &[job(Op::AllGather, 2, 9, Algorithm::Auto)]);
 }
 
 #[test]
-fn the_shortcut_for_two_ranks_meets_the_general_way() {
+fn a_refused_call_never_leaves_a_rank_one_call_ahead() {
+    let refuse = |group: &mut Group<Port>| {
+        let wrong = Collective::all_reduce(Buffers::new(&[1.0f32], &mut []), Reduction::Sum);
+        assert!(matches!(group.run(wrong, &mut Polls(0)), Err(Error::Argument(_))));
+    };
+    for ranks in [2, 3, 7] {
+        let mut groups = join(&tight(ranks, Protocol::Auto), FENCED, 0);
+        let job = job(Op::AllReduce, ranks, 2, Algorithm::Auto);
+        groups.iter_mut().for_each(refuse);
+        run::<f32>(&mut groups, &[job]);
+
+        refuse(&mut groups[1]);
+        for result in local::run(groups.iter_mut().map(async |group| {
+            group.start(job.task::<f32>(group.rank()).collective(), &mut { PATIENCE }).await
+        })) {
+            let words = result.unwrap_err().to_string();
+            assert!(
+                words.starts_with("ranks disagree on how many calls they have made"),
+                "{words}"
+            );
+        }
+    }
+}
+
+#[test]
+fn ranks_of_two_jobs_are_both_refused() {
+    for (jobs, order) in [[7, 8], [0, 1 << 40]].into_iter().zip(Order::ALL) {
+        let ports = ports(&tight(2, Protocol::Auto), Guarantees::new(8, order), 0);
+        let refusals = local::run([0, 1].map(async |rank| {
+            let mut join = Join::<_, Protocol>::new(ports[rank].clone(), rank, 2, Config::new())?;
+            join.set_job(jobs[rank]);
+            for _ in 0..10_000 {
+                assert!(join.try_join()?.is_none());
+                local::give_way().await;
+            }
+            Ok(())
+        }));
+        assert!(
+            matches!(
+                refusals[..],
+                [Err(Error::OtherJob { rank: 1, .. }), Err(Error::OtherJob { rank: 0, .. })]
+            ),
+            "{refusals:?}"
+        );
+    }
+}
+
+#[test]
+fn the_fast_path_for_two_ranks_meets_the_general_way() {
     for op in [Op::AllReduce, Op::AllToAll] {
         let mut groups = join(&tight(2, Protocol::Auto), FENCED, 0);
         let [general, short] = &mut groups[..] else { unreachable!() };
@@ -210,15 +261,14 @@ fn a_rank_that_starts_over_while_another_still_joins_is_met_again() {
     let start = |rank: usize| {
         Join::<_, Protocol, 3>::new(ports[rank].clone(), rank, 3, Config::new()).unwrap()
     };
-    let (mut joins, mut first) = ([0, 1, 2].map(start), None);
-    // Rank 1 meets the others in turn, so it has joined before they have met each other.
+    let mut joins = [0, 1, 2].map(start);
+    // Rank 1 meets the others in turn, so it has voted before they have met each other.
     for other in [0, 2] {
         for _ in 0..200 {
             assert!(joins[other].try_join().unwrap().is_none());
-            first = first.or(joins[1].try_join().unwrap());
+            assert!(joins[1].try_join().unwrap().is_none());
         }
     }
-    first.unwrap().run(Collective::barrier(), &mut Polls(100)).unwrap_err();
     joins[1] = start(1);
     local::run(joins.iter_mut().map(async |join| {
         for _ in 0..10_000 {
