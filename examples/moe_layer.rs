@@ -2,7 +2,7 @@
 //!
 //! The ranks are threads here. As processes, they would make the same calls on the same path.
 
-use dataflag::group::{Dispatch, Group, Origin, Routing, bf16};
+use dataflag::group::{Dispatch, Group, Origin, Routing, bf16, part};
 use std::{env, fs, path::Path, process, thread};
 
 const RANKS: usize = 4;
@@ -31,11 +31,18 @@ fn layer(path: &Path, rank: usize) -> dataflag::Result<usize> {
     // There is room for the worst case: every token of every rank comes here.
     let mut origins = vec![Origin::default(); RANKS * TOKENS * TOP_K];
     let mut rows = vec![bf16::ZERO; origins.len() * HIDDEN];
+    let own_experts = part(EXPERTS, RANKS, rank);
+    let mut counts = vec![0; own_experts.len()];
     let dispatch = Dispatch::new(routing, HIDDEN, &tokens, &mut rows, &mut origins);
-    // Each row is worked on as soon as it is whole, while others are still on their way.
-    let count = group.dispatch(dispatch, |_, origin, row| {
-        row.iter_mut().for_each(|x| *x = expert(origin.expert, *x));
-    })?;
+    let count = group.dispatch(dispatch.by_expert(&mut counts), |_, _, _| ())?;
+
+    // Each expert's rows are one matrix, as a grouped GEMM takes them.
+    let mut start = 0;
+    for (number, expert_rows) in own_experts.zip(counts) {
+        let matrix = &mut rows[start..][..expert_rows * HIDDEN];
+        matrix.iter_mut().for_each(|x| *x = expert(number, *x));
+        start += matrix.len();
+    }
 
     let mut out = vec![bf16::ZERO; tokens.len()];
     group.combine(

@@ -97,6 +97,7 @@ pub struct Group<W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {
     layout: Layout,
     peers: List<Peer<W, P>, N>,
     scratch: Aligned<SCRATCH>,
+    dispatches: experts::History,
 }
 
 impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {

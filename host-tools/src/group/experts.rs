@@ -1,14 +1,14 @@
 //! Expert dispatch and combine, blocking.
 
 use super::{Dispatch, Element, Float, Group, Origin, Routing};
-use crate::{Result, protocol::Choice, window::HostWindow};
+use crate::{Error, ErrorKind, Result, protocol::Choice, window::HostWindow};
 use dataflag_core::group::Combine;
 
 impl<W: HostWindow, P: Choice> Group<W, P> {
     /// Sends each token to its experts, and returns how many rows came for this rank's.
     ///
     /// `arrived` gets each row, with its number and origin, as soon as it is whole, and may work on
-    /// it in place.
+    /// it in place. [`Dispatch`] says in what order the rows lie.
     ///
     /// ```
     /// use dataflag::group::{Dispatch, Group, Origin, Routing};
@@ -38,6 +38,13 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
 
     /// Returns the experts' output `rows`, of `width` elements, to the `origins` that a dispatch by
     /// `routing` gave. `out` gets each token's sum of its rows, each times its one of `weights`.
+    ///
+    /// The pairs of an origin and a row may be in any order, as [`Combine::new`] says.
+    ///
+    /// # Errors
+    ///
+    /// A `width` that the buffers do not have, and origins that are not those of a dispatch, are
+    /// refused before anything is sent. The group goes on.
     pub fn combine<T: Float>(
         &mut self,
         routing: Routing<'_>,
@@ -47,9 +54,19 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
         rows: &[T],
         out: &mut [T],
     ) -> Result<()> {
-        // A width that no buffer bears out is refused or unused, and needs no room.
-        let mut sums = vec![T::Sum::default(); width.min(rows.len().max(out.len()).max(1))];
+        let longest = rows.len().max(out.len());
+        let is_too_wide = longest != 0 && width > longest;
+        // The core refuses empty sums. It must make the refusal itself, as it counts refused calls.
+        // A rank with no rows and no tokens has nothing to sum, whatever the width.
+        let room = if is_too_wide { 0 } else { width.min(longest.max(1)) };
+        let mut sums = vec![T::Sum::default(); room];
+        let mut scratch = vec![0; origins.len()];
         let combine = Combine::new(routing, weights, origins, rows, out, &mut sums);
-        Ok(self.group.combine(combine, &mut self.watch)?)
+        let result = self.group.combine(combine.with_scratch(&mut scratch), &mut self.watch);
+        if is_too_wide {
+            let message = format!("the width is {width}, but no buffer is longer than {longest}");
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        Ok(result?)
     }
 }

@@ -1,75 +1,23 @@
 //! Expert dispatch: each token goes to the ranks of the experts that were chosen for it.
 //!
-//! A rank first sends each peer a *manifest*: how many rows will come, and the token and expert of
-//! each. The rows follow as messages that hold nothing else, so they are copied only once each way.
+//! Every rank sends all its manifests before any row, and takes manifests whenever it waits. So a
+//! rank that groups its rows may leave rows in their slots until it has every manifest: no manifest
+//! ever waits behind a row.
 
-use crate::group::collective::Parts;
+use super::manifest::{self, Listing, Refusal};
+use super::origin::Digest;
+use super::{AllCursors, Cursors, Origin, Routing};
 use crate::group::element::{self, Element};
-use crate::group::mesh::{Operation, Outcome, STAGE, block_on, others};
-use crate::group::{Argument, Call, Cause, Error, Group, Op, Watch};
+use crate::group::mesh::{Halt, Member, Operation, Outcome, Peer, block_on, others};
+use crate::group::{Argument, Call, Cause, Error, Group, Op, Watch, part};
 use crate::window::tuned::copy_private;
-use crate::{protocol::Choice, window::Window, word};
-
-/// The bytes of a manifest's entry.
-const ENTRY: usize = 8;
-
-/// The experts that were chosen for each of a rank's tokens.
-///
-/// Each rank holds its [`part`](crate::group::part) of the experts.
-#[derive(Clone, Copy, Debug)]
-pub struct Routing<'a> {
-    experts: usize,
-    pub(super) top_k: usize,
-    pub(super) choices: &'a [i32],
-}
-
-impl<'a> Routing<'a> {
-    /// Routes to `experts` in all. `choices` has `top_k` of them for each token; −1 means none.
-    pub fn new(experts: usize, top_k: usize, choices: &'a [i32]) -> Result<Self, Argument> {
-        const MOST: usize = i32::MAX as usize;
-        Argument::within("the number of experts", experts, 1, MOST)?;
-        Argument::within("top-k", top_k, 1, MOST)?;
-        Argument::within("the number of choices", choices.len(), 0, MOST)?;
-        Argument::equal(
-            "the number of choices",
-            choices.len(),
-            choices.len().next_multiple_of(top_k),
-        )?;
-        let max = experts as i64 - 1;
-        match choices.iter().map(|&choice| choice.into()).find(|value| !(-1..=max).contains(value))
-        {
-            Some(value) => Err(Argument { name: "an expert", value, min: -1, max }),
-            None => Ok(Self { experts, top_k, choices }),
-        }
-    }
-
-    /// How many tokens this rank has.
-    pub fn tokens(&self) -> usize {
-        self.choices.len() / self.top_k
-    }
-
-    /// Each choice that is an expert, in order: its place among the choices, and the expert's rank.
-    pub(super) fn routes(&self, ranks: usize) -> impl Iterator<Item = (usize, usize)> + use<'a> {
-        let parts = Parts::new(self.experts, ranks);
-        let chosen = self.choices.iter().enumerate().filter(|&(_, &expert)| expert >= 0);
-        chosen.map(move |(place, &expert)| (place, parts.owner(expert as usize)))
-    }
-}
-
-/// Where a dispatched row came from, and what it is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Origin {
-    /// The rank that sent it.
-    pub rank: usize,
-    /// The token's number on that rank, on that rank's word: check it before indexing by it.
-    pub token: usize,
-    /// The expert that it is for, among all experts.
-    pub expert: usize,
-}
+use crate::{protocol::Choice, window::Window};
 
 /// The arguments of [`Group::dispatch`]. The elements are opaque: any format can go as `u8`.
+///
+/// Each rank's rows lie together, in the order of its choices, and the ranks' blocks lie in the
+/// order in which they were announced. So no row waits for a third rank. [`Dispatch::by_expert`]
+/// asks for another order.
 #[derive(Debug)]
 #[must_use = "a dispatch does nothing until a group runs it"]
 pub struct Dispatch<'a, T> {
@@ -78,8 +26,7 @@ pub struct Dispatch<'a, T> {
     tokens: &'a [T],
     rows: &'a mut [T],
     origins: &'a mut [Origin],
-    /// How many rows have been given out.
-    used: usize,
+    counts: Option<&'a mut [usize]>,
 }
 
 impl<'a, T: Element> Dispatch<'a, T> {
@@ -92,26 +39,98 @@ impl<'a, T: Element> Dispatch<'a, T> {
         rows: &'a mut [T],
         origins: &'a mut [Origin],
     ) -> Self {
-        Self { routing, width, tokens, rows, origins, used: 0 }
+        Self { routing, width, tokens, rows, origins, counts: None }
     }
 
-    /// Gives out the next `count` rows, if there are so many, and returns the first.
-    fn claim(&mut self, count: usize) -> Option<usize> {
-        let end = self.used.checked_add(count).filter(|&end| end <= self.origins.len())?;
-        Some(core::mem::replace(&mut self.used, end))
+    /// Groups the rows by expert, as a grouped GEMM needs them. `counts` has one element for each
+    /// expert in this rank's [`part`], and gets the number of its rows.
+    ///
+    /// The rows of the first expert come first, with no gap before the next one's. An expert's rows
+    /// are ordered by rank and then by token, however they arrive. A row's place depends on every
+    /// rank's routing, so no row moves before all ranks have called the dispatch. Ranks need not
+    /// agree on grouping.
+    pub fn by_expert(self, counts: &'a mut [usize]) -> Self {
+        Self { counts: Some(counts), ..self }
     }
 
-    fn row(&mut self, row: usize) -> &mut [T] {
-        &mut self.rows[row * self.width..][..self.width]
+    /// Checks the buffers of a rank that holds this many `experts`.
+    fn check(&self, experts: usize) -> Result<(), Argument> {
+        let Self { routing, width, tokens, rows, origins, counts } = self;
+        Argument::within("a token's width", *width, 1, i32::MAX as usize)?;
+        let elements = |rows: usize| rows.saturating_mul(*width);
+        Argument::equal("the tokens' length", tokens.len(), elements(routing.tokens()))?;
+        Argument::equal("the rows' length", rows.len(), elements(origins.len()))?;
+        match counts {
+            Some(counts) => Argument::equal("the number of counts", counts.len(), experts),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Where the rows of a dispatch go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Placement {
+    /// Into one block for each rank.
+    Blocks,
+    /// They are to be grouped, which needs manifests that have not come yet.
+    Undecided,
+    /// Where the origins' lookup table says.
+    Lookup,
+}
+
+/// The receiving half of a dispatch in progress.
+struct Arrivals<'a, T, F> {
+    listing: Listing<'a>,
+    placement: Placement,
+    width: usize,
+    rows: &'a mut [T],
+    arrived: F,
+    /// The cursors of the rows that this rank dispatches to itself.
+    own: Cursors,
+}
+
+impl<T: Element, F: FnMut(usize, Origin, &mut [T])> Arrivals<'_, T, F> {
+    /// The next row to receive from the rank of `cursors`, unless it has no place yet.
+    fn next_row(&self, cursors: &Cursors) -> Option<usize> {
+        let position = cursors.first + cursors.moved;
+        match self.placement {
+            Placement::Blocks => Some(position),
+            Placement::Undecided => None,
+            Placement::Lookup => Some(self.listing.origins()[position].lookup),
+        }
+    }
+
+    fn bytes(&mut self, row: usize) -> &mut [u8] {
+        element::bytes_mut(&mut self.rows[row * self.width..][..self.width])
+    }
+
+    fn hand_over(&mut self, row: usize) {
+        let data = &mut self.rows[row * self.width..][..self.width];
+        (self.arrived)(row, self.listing.origins()[row], data);
+    }
+
+    /// Takes the next of the rows that this rank dispatches to itself.
+    fn take_own(&mut self, token: &[u8]) {
+        if let Some(row) = self.next_row(&self.own) {
+            copy_private(self.bytes(row), token);
+            self.own.moved += 1;
+            self.hand_over(row);
+        }
     }
 }
 
 impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     /// Sends each token to its experts, and returns how many rows came for this rank's.
     ///
-    /// `arrived` gets each row, with its number and origin, as soon as it is whole, whatever other
-    /// ranks have yet to do. It may work on the row in place. Each rank's rows lie together, in the
-    /// order of its choices; the ranks' blocks lie in the order in which they were announced.
+    /// `arrived` gets each row, with its number and origin, as soon as it is whole. It may work on
+    /// the row in place. [`Dispatch`] says in what order the rows lie.
+    ///
+    /// # Errors
+    ///
+    /// A buffer of the wrong length is an [`Error::Argument`]. If more rows come than there is room
+    /// for, the group fails with [`Cause::Overflow`].
+    ///
+    /// # Examples
     ///
     /// ```
     /// # use dataflag_core::{group::*, protocol::Protocol, wait::Polls, window::Ram};
@@ -160,104 +179,121 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
 
     async fn dispatching<T: Element>(
         &mut self,
-        mut dispatch: Dispatch<'_, T>,
-        mut arrived: impl FnMut(usize, Origin, &mut [T]),
+        dispatch: Dispatch<'_, T>,
+        arrived: impl FnMut(usize, Origin, &mut [T]),
         watch: &mut impl Watch,
         yields: bool,
     ) -> Result<usize, Error<W::Error>> {
-        let Dispatch { routing, width, tokens, ref rows, ref origins, .. } = dispatch;
-        let check = || {
-            Argument::within("a token's width", width, 1, i32::MAX as usize)?;
-            Argument::equal(
-                "the tokens' length",
-                tokens.len(),
-                routing.tokens().saturating_mul(width),
-            )?;
-            Argument::equal("the rows' length", rows.len(), origins.len().saturating_mul(width))
+        let experts = part(dispatch.routing.experts, self.ranks(), self.rank());
+        let checked = dispatch.check(experts.len());
+        checked.map_err(|argument| self.member.refuse(Op::Dispatch, argument))?;
+        let Dispatch { routing, width, tokens, rows, origins, counts } = dispatch;
+        let mut arrivals = Arrivals {
+            listing: Listing::new(origins, experts),
+            placement: if counts.is_some() { Placement::Undecided } else { Placement::Blocks },
+            width,
+            rows,
+            arrived,
+            own: Cursors::default(),
         };
-        check().map_err(|argument| self.member.refuse(Op::Dispatch, argument))?;
-        for lane in &mut self.peers {
-            (lane.experts.incoming, lane.experts.unlisted) = (0..0, None);
+        for peer in &mut self.peers {
+            peer.experts = Cursors::default();
         }
+
         let call = Call::new(Op::Dispatch, T::TYPE, (routing.experts as u64) << 32 | width as u64);
-        let mut run = Operation::begin(&mut self.member, &mut self.peers, call, watch, yields)?;
+        let mut operation =
+            Operation::begin(&mut self.member, &mut self.peers, call, watch, yields)?;
         // Waiting on one peer would keep another's tokens waiting.
-        run.spins = 0;
-        let outcome = run.dispatch(&mut dispatch, &mut arrived, &mut self.scratch.0).await;
-        run.end(outcome)
+        operation.spins = 0;
+        let page = &mut self.scratch.0[..manifest::PAGE];
+        let outcome = operation.dispatch(routing, tokens, counts, &mut arrivals, page).await;
+        let digest = operation.end(outcome)?;
+        self.dispatches.dispatched(digest);
+        Ok(arrivals.listing.origins().len())
     }
 }
 
 impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
+    /// Runs a dispatch, and returns the digest of its origins.
     async fn dispatch<E: Element>(
         &mut self,
-        job: &mut Dispatch<'_, E>,
-        arrived: &mut impl FnMut(usize, Origin, &mut [E]),
-        carry: &mut [u8],
-    ) -> Outcome<usize, W> {
-        let (rank, ranks, chunk) = (self.member.rank, self.member.ranks, self.member.message_size);
-        let Dispatch { routing, width, tokens, .. } = *job;
-        let bound_for = |peer| routing.routes(ranks).filter(move |&(_, owner)| owner == peer);
-        let entry = |place: usize| (place / routing.top_k, routing.choices[place] as usize);
-        let Some(mut own_row) = job.claim(bound_for(rank).count()) else {
-            return Err(self.blame(rank, Cause::Overflow));
-        };
+        routing: Routing<'_>,
+        tokens: &[E],
+        counts: Option<&mut [usize]>,
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
+        page: &mut [u8],
+    ) -> Outcome<Digest, W> {
+        self.send_manifests(routing, arrivals, page).await?;
+        let mut digest = None;
+        if let Some(counts) = counts {
+            self.receive_until(Cursors::is_listed, arrivals).await?;
+            arrivals.listing.group_by_expert(counts);
+            digest = Some(self.finish_origins(arrivals));
+            arrivals.placement = Placement::Lookup;
+        }
+        self.send_rows(routing, tokens, arrivals).await?;
+        let is_done = |cursors: &Cursors| cursors.is_listed() && !cursors.has_rows_left();
+        self.receive_until(is_done, arrivals).await?;
+        Ok(digest.unwrap_or_else(|| self.finish_origins(arrivals)))
+    }
 
-        let page = &mut carry[..chunk.min(STAGE)];
+    /// Lists the rows that this rank dispatches to itself, and sends each peer its manifest.
+    async fn send_manifests<E: Element>(
+        &mut self,
+        routing: Routing<'_>,
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
+        page: &mut [u8],
+    ) -> Outcome<(), W> {
+        let Member { rank, ranks, message_size, .. } = *self.member;
+        for entry in manifest::entries(routing.routes_to(rank, ranks)) {
+            let added = arrivals.listing.add(rank, &mut arrivals.own, entry);
+            added.map_err(|refusal| self.refuse_manifest(rank, refusal))?;
+        }
+        let page_size = page.len().min(message_size);
         for peer in others(rank, ranks) {
-            let entries = bound_for(peer).map(|(place, _)| entry(place));
-            let mut entries = [(bound_for(peer).count(), 0)].into_iter().chain(entries).peekable();
-            while entries.peek().is_some() {
-                let mut len = 0;
-                for (bytes, (first, second)) in page.chunks_exact_mut(ENTRY).zip(&mut entries) {
-                    word::put(bytes, 0, first as u32);
-                    word::put(bytes, 4, second as u32);
-                    len += ENTRY;
-                }
-                self.deliver(peer, &page[..len], job, arrived).await?;
+            let mut entries = manifest::entries(routing.routes_to(peer, ranks));
+            while let Some(page) = manifest::next_page(&mut entries, &mut page[..page_size]) {
+                self.send_and_receive(peer, page, arrivals).await?;
                 // The manifest is framing, like an opening.
-                self.member.payload -= len as u64;
+                self.member.payload -= page.len() as u64;
             }
         }
-        for (place, peer) in routing.routes(ranks) {
-            let (token, expert) = entry(place);
-            let data = &tokens[token * width..][..width];
-            if peer == rank {
-                job.origins[own_row] = Origin { rank, token, expert };
-                copy_private(element::bytes_mut(job.row(own_row)), element::bytes(data));
-                arrived(own_row, job.origins[own_row], job.row(own_row));
-                own_row += 1;
+        Ok(())
+    }
+
+    async fn send_rows<E: Element>(
+        &mut self,
+        routing: Routing<'_>,
+        tokens: &[E],
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
+    ) -> Outcome<(), W> {
+        let Member { rank, ranks, message_size, .. } = *self.member;
+        let width = arrivals.width;
+        for route in routing.routes() {
+            let token = element::bytes(&tokens[route.token * width..][..width]);
+            let owner = routing.owner(route.expert, ranks);
+            if owner == rank {
+                arrivals.take_own(token);
             } else {
-                for piece in element::bytes(data).chunks(chunk) {
-                    self.deliver(peer, piece, job, arrived).await?;
+                for piece in token.chunks(message_size) {
+                    self.send_and_receive(owner, piece, arrivals).await?;
                 }
             }
-            self.collect(job, arrived)?;
+            self.receive_from_each(arrivals)?;
             self.give_way().await;
         }
-        while let Some(lane) = self
-            .peers
-            .iter()
-            .find(|lane| lane.experts.unlisted.is_none() || !lane.experts.incoming.is_empty())
-        {
-            let peer = lane.rank;
-            if !self.collect(job, arrived)? {
-                self.pause(peer).await?;
-            }
-        }
-        Ok(job.used)
+        Ok(())
     }
 
     /// Sends `data`, and takes in what comes meanwhile: the peer may be waiting for credit too.
-    async fn deliver<E: Element>(
+    async fn send_and_receive<E: Element>(
         &mut self,
         peer: usize,
         data: &[u8],
-        job: &mut Dispatch<'_, E>,
-        arrived: &mut impl FnMut(usize, Origin, &mut [E]),
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
     ) -> Outcome<(), W> {
         while !self.try_send(peer, data)? {
-            if !self.collect(job, arrived)? {
+            if !self.receive_from_each(arrivals)? {
                 self.lacks_credit = true;
                 self.pause(peer).await?;
             }
@@ -265,59 +301,79 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
         Ok(())
     }
 
-    /// Takes one message from each peer that has one, and says whether any had.
-    fn collect<E: Element>(
+    /// Takes in what comes until `is_done` holds for every peer.
+    async fn receive_until<E: Element>(
         &mut self,
-        job: &mut Dispatch<'_, E>,
-        arrived: &mut impl FnMut(usize, Origin, &mut [E]),
+        is_done: fn(&Cursors) -> bool,
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
+    ) -> Outcome<(), W> {
+        while let Some(peer) = self.peers.iter().find(|peer| !is_done(&peer.experts)) {
+            let peer = peer.rank;
+            if !self.receive_from_each(arrivals)? {
+                self.pause(peer).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one message from each peer that has one, and says whether any had.
+    fn receive_from_each<E: Element>(
+        &mut self,
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
     ) -> Outcome<bool, W> {
-        let (size, chunk, mut any) = (job.width * size_of::<E>(), self.member.message_size, false);
+        let mut any = false;
         for index in 0..self.peers.len() {
-            let lane = &self.peers[index];
-            let (peer, at) = (lane.rank, lane.experts.incoming.start);
-            if lane.experts.unlisted.as_ref().is_none_or(|unlisted| !unlisted.is_empty()) {
-                any |= self.try_list(peer, job)?;
-            } else if !lane.experts.incoming.is_empty() {
-                let (row, offset) = (at / size, at % size);
-                let len = chunk.min(size - offset);
-                if self.try_recv(peer, &mut element::bytes_mut(job.row(row))[offset..][..len])? {
-                    self.peers[index].experts.incoming.start += len;
-                    any = true;
-                    if offset + len == size {
-                        arrived(row, job.origins[row], job.row(row));
-                    }
-                }
+            let Peer { rank: peer, experts: cursors, .. } = &self.peers[index];
+            if !cursors.is_listed() {
+                any |= self.try_recv_page(*peer, &mut arrivals.listing)?;
+            } else if cursors.has_rows_left() {
+                any |= self.try_recv_piece(*peer, arrivals)?;
             }
         }
         Ok(any)
     }
 
     /// Takes the next page of `peer`'s manifest, if it has come.
-    fn try_list<E: Element>(&mut self, peer: usize, job: &mut Dispatch<'_, E>) -> Outcome<bool, W> {
+    fn try_recv_page(&mut self, peer: usize, listing: &mut Listing<'_>) -> Outcome<bool, W> {
         let Some(page) = self.try_recv_staged(peer)? else { return Ok(false) };
-        let (rank, size) = (self.member.rank, job.width * size_of::<E>());
-        let experts = crate::group::part(job.routing.experts, self.member.ranks, rank);
-        if page.is_empty() || !page.len().is_multiple_of(ENTRY) {
-            return Err(self.corrupt(peer));
+        let mut cursors = self.peer(peer).experts;
+        let added = listing.add_page(peer, &mut cursors, &self.member.stage.0[page]);
+        added.map_err(|refusal| self.refuse_manifest(peer, refusal))?;
+        self.peer(peer).experts = cursors;
+        Ok(true)
+    }
+
+    /// Takes the next piece of `peer`'s rows, if it has come and has a place.
+    fn try_recv_piece<E: Element>(
+        &mut self,
+        peer: usize,
+        arrivals: &mut Arrivals<'_, E, impl FnMut(usize, Origin, &mut [E])>,
+    ) -> Outcome<bool, W> {
+        let cursors = self.peer(peer).experts;
+        let Some(row) = arrivals.next_row(&cursors) else { return Ok(false) };
+        let bytes = arrivals.bytes(row);
+        let size = bytes.len();
+        let piece = cursors.piece(size, self.member.message_size);
+        if !self.try_recv(peer, &mut bytes[piece.clone()])? {
+            return Ok(false);
         }
-        for at in page.step_by(ENTRY) {
-            let [first, expert] =
-                [at, at + 4].map(|at| word::at(&self.member.stage.0, at) as usize);
-            let lane = self.peer(peer);
-            match lane.experts.unlisted.as_mut().map(Iterator::next) {
-                None => {
-                    let Some(row) = job.claim(first) else {
-                        return Err(self.blame(rank, Cause::Overflow));
-                    };
-                    (lane.experts.unlisted, lane.experts.incoming) =
-                        (Some(row..job.used), row * size..job.used * size);
-                }
-                Some(Some(row)) if experts.contains(&expert) => {
-                    job.origins[row] = Origin { rank: peer, token: first, expert };
-                }
-                Some(_) => return Err(self.corrupt(peer)),
-            }
+        if self.peer(peer).experts.advance(piece, size) {
+            arrivals.hand_over(row);
         }
         Ok(true)
+    }
+
+    fn finish_origins<E, F>(&mut self, arrivals: &mut Arrivals<'_, E, F>) -> Digest {
+        let rank = self.member.rank;
+        arrivals.listing.finish(&mut AllCursors { rank, own: &mut arrivals.own, peers: self.peers })
+    }
+
+    /// Ends the operation for a manifest of `sender`.
+    #[cold]
+    fn refuse_manifest(&mut self, sender: usize, refusal: Refusal) -> Halt<W::Error> {
+        match refusal {
+            Refusal::Overflow => self.blame(self.member.rank, Cause::Overflow),
+            Refusal::Corrupt => self.corrupt(sender),
+        }
     }
 }

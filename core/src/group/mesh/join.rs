@@ -246,6 +246,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             },
             layout,
             scratch: Aligned([0; SCRATCH]),
+            dispatches: Default::default(),
         }
     }
 

@@ -11,7 +11,7 @@ mod roll_call;
 mod stall;
 
 pub use join::Join;
-pub(super) use operation::{Operation, Outcome, others};
+pub(super) use operation::{Halt, Operation, Outcome, others};
 pub use stall::Watch;
 pub(super) use stall::block_on;
 
