@@ -47,7 +47,7 @@ fn rebuild(pairs: &mut Pairs) {
 
 fn shuffle(pairs: &mut Pairs) {
     for last in 1..pairs.len() {
-        let other = random(pairs.len(), last) as usize % (last + 1);
+        let other = random(pairs.len(), last) % (last + 1);
         pairs.swap(last, other);
     }
 }
