@@ -5,6 +5,8 @@ use std::time::Duration;
 
 const MAGIC: [u8; 8] = *b"DFLGDUMP";
 const RECORD_SIZE: usize = 80;
+/// A bit for each rank, which comes before the record where that says so.
+const RANK_BITS_SIZE: usize = RANKS / 8;
 const RANKS: usize = dataflag_core::group::Layout::MAX_RANKS;
 
 /// What one end did.
@@ -30,6 +32,8 @@ pub(super) struct Activity {
     pub operations: u32,
     /// Which ranks held their locks, where that can be told.
     pub locked_ranks: Option<[bool; RANKS]>,
+    /// Which ranks polled, sent or received, where that was recorded.
+    pub moved_ranks: Option<[bool; RANKS]>,
 }
 
 /// The counters and the locks at one moment.
@@ -38,6 +42,8 @@ pub(super) struct Pulse {
     pub ends: [Option<Status>; 2],
     /// A group's latest operation.
     pub operation: Option<u64>,
+    /// For each rank, a number that changes whenever it polls, sends or receives.
+    pub heartbeats: Vec<u64>,
     /// The lock of each side, or of each rank.
     pub claimed: Vec<Option<bool>>,
 }
@@ -65,6 +71,11 @@ impl Activity {
             operations: operations.map_or(0, |(old, new)| growth(old, new)),
             locked_ranks: (operations.and(claimed(0)))
                 .map(|_| std::array::from_fn(|rank| claimed(rank) == Some(true))),
+            moved_ranks: operations.map(|_| {
+                std::array::from_fn(|rank| {
+                    before.heartbeats.get(rank) != after.heartbeats.get(rank)
+                })
+            }),
         }
     }
 
@@ -73,7 +84,8 @@ impl Activity {
         self.operations == 0 && self.ends.iter().all(|end| !end.moved && end.claimed != Some(true))
     }
 
-    /// The magic, the version, the time, three words for each end, and ten for a group.
+    /// The magic, the version, the time, three words for each end, and ten for a group. The
+    /// ranks that moved come before all that, where a reader that does not know them never looks.
     pub(super) fn record(&self) -> Vec<u8> {
         let bits =
             |flags: &[bool]| flags.iter().rfold(0, |bits, &flag| bits << 1 | u32::from(flag));
@@ -82,9 +94,14 @@ impl Activity {
             let flags = [end.claimed.is_some(), end.claimed == Some(true), end.moved, end.listened];
             words.extend([bits(&flags), end.sent, end.consumed]);
         }
-        words.extend([self.operations, self.locked_ranks.is_some().into()]);
+        words.extend([
+            self.operations,
+            bits(&[self.locked_ranks.is_some(), self.moved_ranks.is_some()]),
+        ]);
         words.extend(self.locked_ranks.unwrap_or([false; RANKS]).chunks(32).map(bits));
-        MAGIC.into_iter().chain(words.into_iter().flat_map(u32::to_le_bytes)).collect()
+        let moved = self.moved_ranks.iter().flat_map(|moved| moved.chunks(32).map(bits));
+        let record = MAGIC.into_iter().chain(words.into_iter().flat_map(u32::to_le_bytes));
+        moved.flat_map(u32::to_le_bytes).chain(record).collect()
     }
 
     /// Reads the [record](Self::record) that `window` ends in, if it does.
@@ -94,7 +111,16 @@ impl Activity {
         window.read(at, &mut record)?;
         let word = |index: usize| u32::from_le_bytes(record.as_chunks().0[index]);
         let bit = |first: usize, bit: usize| word(first + bit / 32) >> (bit % 32) & 1 != 0;
-        Ok((record.starts_with(&MAGIC) && word(2) == 1).then(|| Self {
+        if !record.starts_with(&MAGIC) || word(2) != 1 {
+            return Ok(None);
+        }
+        let mut moved_ranks = None;
+        if let Some(at) = at.checked_sub(RANK_BITS_SIZE).filter(|_| bit(11, 1)) {
+            let mut bytes = [0; RANK_BITS_SIZE];
+            window.read(at, &mut bytes)?;
+            moved_ranks = Some(std::array::from_fn(|rank| bytes[rank / 8] >> (rank % 8) & 1 != 0));
+        }
+        Ok(Some(Self {
             millis: Some(word(3)).filter(|&millis| millis != 0),
             ends: [4, 7].map(|first| Motion {
                 claimed: bit(first, 0).then_some(bit(first, 1)),
@@ -105,6 +131,7 @@ impl Activity {
             }),
             operations: word(10),
             locked_ranks: bit(11, 0).then(|| std::array::from_fn(|rank| bit(12, rank))),
+            moved_ranks,
         }))
     }
 }

@@ -49,7 +49,7 @@ pub enum Kind {
     LostMessage,
     /// An end's process ended without closing.
     PeerDead,
-    /// An end's heartbeat stands still.
+    /// An end's heartbeat stands still, or a rank's in an operation.
     Hung,
     /// An end recorded a fault.
     Fault,

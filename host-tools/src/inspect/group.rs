@@ -5,8 +5,11 @@ use super::json;
 use super::text::plural;
 use super::{Activity, Finding, Kind, Life};
 use dataflag_core::group::{self, Call, Cause, Layout, State, Status};
-use dataflag_core::{Fault, window::Window};
+use dataflag_core::{Fault, link, window::Window};
 use std::fmt;
+
+/// Where the first lane starts in a rank's inbox. Each lane starts with the inbox of a link.
+const LANES: usize = 512;
 
 /// The state of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +87,29 @@ impl Group {
         self.ranks.iter().map(Rank::operation).max().unwrap_or(0)
     }
 
+    /// For each rank, the sum of its links' heartbeats and counts. It polls only the links that it
+    /// waits on, so no single one shows whether it runs.
+    pub(super) fn heartbeats<W: Window>(&self, window: &W) -> Result<Vec<u64>, W::Error> {
+        let inbox_size = self.layout.inbox_size();
+        let lanes = self.layout.ranks - 1;
+        let mut sums = vec![0u64; self.layout.ranks];
+        for (rank, sum) in sums.iter_mut().enumerate() {
+            for lane in 0..lanes {
+                let at = rank * inbox_size + LANES + lane * ((inbox_size - LANES) / lanes);
+                let inbox = window.part(at, self.layout.link.inbox_size());
+                let halves = match inbox.as_ref().map(link::Status::read) {
+                    Some(Ok(status)) => [status.sender, status.receiver],
+                    Some(Err(dataflag_core::Error::Window(error))) => return Err(error),
+                    _ => continue,
+                };
+                for half in halves {
+                    *sum = sum.wrapping_add(half.count).wrapping_add(half.heartbeat.into());
+                }
+            }
+        }
+        Ok(sums)
+    }
+
     fn those(&self, keep: impl Fn(&Rank) -> bool) -> Vec<&Rank> {
         self.ranks.iter().filter(|rank| keep(rank)).collect()
     }
@@ -122,11 +148,11 @@ impl Group {
             };
             return blame(kind, failure.rank, failure.to_string());
         }
-        self.stuck().unwrap_or_else(|| self.at_rest())
+        self.stuck(activity).unwrap_or_else(|| self.at_rest())
     }
 
     /// Whom the ranks wait for, before any of them has found out.
-    fn stuck(&self) -> Option<Finding> {
+    fn stuck(&self, activity: Option<&Activity>) -> Option<Finding> {
         let busy = self.those(|rank| rank.status.state == State::Busy);
         let call = busy.iter().filter_map(|rank| rank.status.call).min_by_key(Call::number)?;
         let (number, operation) = (call.number(), format!("operation {}, {call}", call.number()));
@@ -143,6 +169,11 @@ impl Group {
                 format!("rank {} is gone, and {text}", dead.number()),
             ));
         }
+        if behind.is_empty()
+            && let Some(stopped) = activity.and_then(|seen| self.stopped(&busy, seen))
+        {
+            return Some(stopped);
+        }
         let waiting = list(&busy, "waits", "wait");
         Some(match behind.first() {
             Some(first) => {
@@ -158,6 +189,30 @@ impl Group {
                 ),
             ),
         })
+    }
+
+    /// The ranks that stand still in an operation. Those that merely wait for them keep polling.
+    fn stopped(&self, busy: &[&Rank], activity: &Activity) -> Option<Finding> {
+        let millis = activity.millis?;
+        let moved = activity.moved_ranks?;
+        let waiting = self.those(|rank| rank.status.state == State::Busy && moved[rank.number()]);
+        let is_awaited =
+            |rank: &Rank| waiting.iter().any(|other| other.status.awaited == Some(rank.number()));
+        // A rank that stopped just as it began an operation does not show as busy yet.
+        let mut still =
+            self.those(|rank| !moved[rank.number()] && (busy.contains(&rank) || is_awaited(rank)));
+        still.sort_by_key(|rank| (rank.status.state != State::Busy, !is_awaited(rank)));
+        let first = still.first()?;
+        let call = first.status.call?;
+        let mut text = format!(
+            "{} not polled for {millis} ms in operation {}, {call}: stopped, or busy with other work",
+            list(&still, "has", "have"),
+            call.number()
+        );
+        if !waiting.is_empty() {
+            text += &format!("; {}", list(&waiting, "waits", "wait"));
+        }
+        Some(blame(Kind::Hung, first.number(), text))
     }
 
     fn at_rest(&self) -> Finding {

@@ -179,10 +179,20 @@ impl<W: HostWindow> Inspector<W> {
         let claims = |ends| (0..ends).map(|end| host::is_claimed(files, end as u8)).collect();
         if let Some(Ok(group)) = Group::read(&self.window)? {
             let (operation, claimed) = (Some(group.front()), claims(group.ranks.len()));
-            return Ok(Some(Pulse { ends: [None; 2], operation, claimed }));
+            return Ok(Some(Pulse {
+                ends: [None; 2],
+                operation,
+                heartbeats: group.heartbeats(&self.window)?,
+                claimed,
+            }));
         }
         match Inboxes::locate(&self.window, self.second.as_ref())?.map(|found| found.statuses()) {
-            Ok(Ok(ends)) => Ok(Some(Pulse { ends, operation: None, claimed: claims(2) })),
+            Ok(Ok(ends)) => Ok(Some(Pulse {
+                ends,
+                operation: None,
+                heartbeats: Vec::new(),
+                claimed: claims(2),
+            })),
             Ok(Err(Error::Window(error))) => Err(error),
             _ => Ok(None),
         }
