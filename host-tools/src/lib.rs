@@ -43,7 +43,9 @@ pub mod bench;
 pub mod cuda;
 mod error;
 pub mod group;
+mod hash;
 pub mod inspect;
+mod launcher;
 mod link;
 #[cfg(feature = "logs")]
 pub mod logs;

@@ -1,11 +1,17 @@
 //! Groups, end to end: among processes, on the hostile fabric, and through the command.
 
+mod children;
 mod command;
+mod creating;
 mod experts;
 mod fabric;
 mod failures;
 mod format;
 mod joining;
+mod launchers;
 mod processes;
 mod reference;
+mod split;
+mod stopped;
 mod vectors;
+mod worker;

@@ -20,20 +20,28 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! [`Group`] blocks and notices a dead rank. [`local`] runs all ranks on one thread, for the
+//! [`Group`] blocks and notices a dead rank. [`Group::from_env`] joins under mpirun, torchrun or
+//! srun, [`Group::split`] makes sub-groups, and a [`Worker`] runs operations in the background.
+//! [`local`] runs all ranks on one thread, for the
 //! simulated fabric. [`inspect`](crate::inspect) says why a group is stuck. The
 //! [core](dataflag_core::group) has the calls that never block.
 
 mod experts;
+mod join;
+mod launched;
 pub mod local;
 mod options;
+mod split;
+mod temporary;
 mod watch;
+mod worker;
 
 pub use dataflag_core::group::{
     Algorithm, Argument, Buffers, Call, Cause, Collective, Dispatch, Element, Failure, Float,
     Layout, Op, Origin, Reduction, Routing, Type, UnknownName, bf16, f16, part,
 };
 pub use options::Options;
+pub use worker::{Pending, Worker};
 
 use crate::window::{HostWindow, Mapped};
 use crate::{Protocol, Result, protocol::Choice};
@@ -49,7 +57,7 @@ use watch::Watcher;
 pub struct Group<W = Mapped, P = Protocol> {
     group: Box<bare::Group<W, P>>,
     watch: Watcher<W>,
-    algorithm: Algorithm,
+    options: Options,
 }
 
 impl Group {
@@ -65,7 +73,7 @@ macro_rules! collectives {
         #[doc = concat!("Runs [`Collective::", stringify!($name), "`].")]
         #[inline]
         pub fn $name<T: Element>(&mut self, buffers: Buffers<'_, T>, $($argument: $type),*) -> Result<()> {
-            self.run(Collective::$name(buffers, $($argument),*).algorithm(self.algorithm))
+            self.run(Collective::$name(buffers, $($argument),*).algorithm(self.options.algorithm))
         }
     )+};
 }

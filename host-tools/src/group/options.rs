@@ -1,11 +1,10 @@
 //! How to join a group.
 
-use super::{Algorithm, Group, Layout, watch::Watcher};
-use crate::window::{Backing, HostWindow, Mapped};
-use crate::{Config, Error, ErrorKind, Protocol, Result, protocol::Choice};
-use dataflag_core::group::{self as bare, Header, Join};
-use dataflag_core::wait::{Stop, Wait};
-use dataflag_core::{Error as CoreError, HeaderError};
+use super::join::{self, Claimed};
+use super::{Algorithm, Group, Layout};
+use crate::window::{HostWindow, Mapped};
+use crate::{Config, Protocol, Result, hash::stable_hash, protocol::Choice};
+use dataflag_core::group as bare;
 use std::sync::{Arc, atomic::AtomicBool};
 use std::{path::Path, time::Duration};
 
@@ -28,14 +27,16 @@ use std::{path::Path, time::Duration};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    config: Config,
+    pub(super) config: Config,
     protocol: Protocol,
     slots: Option<usize>,
     slot_size: Option<usize>,
-    lla2a_size: Option<usize>,
-    algorithm: Algorithm,
-    timeout: Option<Duration>,
-    cancel: Option<Arc<AtomicBool>>,
+    pub(super) lla2a_size: Option<usize>,
+    pub(super) algorithm: Algorithm,
+    pub(super) timeout: Option<Duration>,
+    pub(super) cancel: Option<Arc<AtomicBool>>,
+    /// The hash of the job's name, or 0 for none.
+    pub(super) job: u64,
 }
 
 impl Options {
@@ -67,6 +68,11 @@ impl Options {
     /// Sets the algorithm of the collectives that [`Group`] has a method for.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm, ..self }
+    }
+
+    /// Names the job. Every rank of a group must give the same name, or none.
+    pub fn job(self, name: impl AsRef<[u8]>) -> Self {
+        Self { job: stable_hash(name.as_ref()).max(1), ..self }
     }
 
     /// Bounds each wait for another rank.
@@ -107,20 +113,10 @@ impl Options {
         rank: usize,
         ranks: usize,
     ) -> Result<Group<Mapped, P>> {
-        let (path, mut layout) = (path.as_ref(), self.layout(ranks));
-        layout.link = crate::link::layout_for::<P>(layout.link);
-        layout.check()?;
-        check_rank(rank, ranks)?;
+        let path = path.as_ref();
+        let layout = join::new_layout::<P>(self, rank, ranks)?;
         Mapped::create(path, layout.window_size(), |window| Ok(bare::format(window, &layout)?))?;
-        let window = Mapped::open(path)?;
-        if let Err(bare::Error::Link(CoreError::Header(why))) = Header::read(&window) {
-            let message = match why {
-                HeaderError::Kind(kind) => format!("{} holds {kind}, not a group", path.display()),
-                _ => format!("{}: {why}", path.display()),
-            };
-            return Err(Error::new(ErrorKind::Io, message));
-        }
-        self.join_window_as(window, rank, ranks)
+        Claimed::new(self, join::open(path)?, rank, ranks)?.join(self)
     }
 
     /// Joins as `rank` of `ranks` in any `window` that is [formatted](bare::format) as a group.
@@ -130,57 +126,6 @@ impl Options {
         rank: usize,
         ranks: usize,
     ) -> Result<Group<W>> {
-        self.join_window_as(window, rank, ranks)
+        Claimed::new(self, window, rank, ranks)?.join(self)
     }
-
-    fn join_window_as<W: HostWindow, P: Choice>(
-        &self,
-        window: W,
-        rank: usize,
-        ranks: usize,
-    ) -> Result<Group<W, P>> {
-        let layout = Header::read(&window)?.layout;
-        let lla2a_size = self.lla2a_size.unwrap_or(layout.lla2a_size);
-        for (setting, ours, header) in
-            [("group size", ranks, layout.ranks), ("LLA2A size", lla2a_size, layout.lla2a_size)]
-        {
-            if ours != header {
-                let message = format!(
-                    "{setting} mismatch: this rank wants {ours}, but the window has {header}"
-                );
-                return Err(Error::new(ErrorKind::Usage, message));
-            }
-        }
-        check_rank(rank, ranks)?;
-
-        let (backing, mut config) = (window.backing(), self.config.entropy(crate::link::entropy()));
-        let claim = backing.as_ref().map(|file| file.claim(rank as u8)).transpose()?;
-        if let (Some(file), Some(claim)) = (&backing, &claim)
-            && !claim.try_take()?
-        {
-            let message = format!("rank {rank} of {} is already in use", file.path().display());
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
-        if backing.as_ref().is_some_and(Backing::reveals_death) {
-            config = config.holds_lock();
-        }
-        let mut join = Box::new(Join::new(window.clone(), rank, ranks, config)?);
-        let mut watch = Watcher::new(window, ranks, claim, self.timeout, self.cancel.clone());
-        let mut still_there = Ok(());
-        let joined = join.join(&mut |round| {
-            if let Some(file) = backing.as_ref().filter(|_| watch.is_due()) {
-                still_there = file.check_still_there();
-            }
-            if still_there.is_ok() { watch.pause(round) } else { Err(Stop::Cancelled) }
-        });
-        let group = joined.map_err(|error| still_there.err().unwrap_or(error.into()))?;
-        Ok(Group { group: Box::new(group), watch, algorithm: self.algorithm })
-    }
-}
-
-fn check_rank(rank: usize, ranks: usize) -> Result<()> {
-    if rank < ranks {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Usage, format!("a group of {ranks} has no rank {rank}")))
 }

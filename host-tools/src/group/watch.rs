@@ -17,12 +17,16 @@ pub(super) struct Watcher<W> {
     due: Arc<AtomicBool>,
     /// What the last look found, for each rank that it has reached.
     gone: Vec<Option<bool>>,
-    _claim: Option<Claim>,
+    /// This rank's lock. Its open file shows the other ranks' locks, even once it is unlinked.
+    claim: Option<Claim>,
+    reveals_death: bool,
+    rank: usize,
 }
 
 impl<W: HostWindow> Watcher<W> {
     pub(super) fn new(
         window: W,
+        rank: usize,
         ranks: usize,
         claim: Option<Claim>,
         timeout: Option<Duration>,
@@ -35,7 +39,19 @@ impl<W: HostWindow> Watcher<W> {
             let cancelled = cancel.as_ref().is_some_and(|flag| flag.load(Relaxed));
             if cancelled { Err(Stop::Cancelled) } else { Ok(()) }
         });
-        Self { backoff, window, due, gone: vec![None; ranks], _claim: claim }
+        let reveals_death = window.backing().as_ref().is_some_and(Backing::reveals_death);
+        Self { backoff, window, due, gone: vec![None; ranks], claim, reveals_death, rank }
+    }
+
+    pub(super) fn window(&self) -> &W {
+        &self.window
+    }
+
+    /// Whether a process holds the lock of `rank`, where the window has locks that all can see.
+    pub(super) fn is_running(&self, rank: usize) -> Option<bool> {
+        let claim = self.claim.as_ref().filter(|_| self.reveals_death)?;
+        // An open file does not see its own lock.
+        Some(rank == self.rank || claim.is_end_taken(rank as u8).ok()?)
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -60,16 +76,14 @@ impl<W: HostWindow> Wait for Watcher<W> {
 
 impl<W: HostWindow> Watch for Watcher<W> {
     fn is_gone(&mut self, rank: usize) -> bool {
-        let window = &self.window;
-        let look = || {
-            is_running(window, rank) == Some(false)
-                && Status::of_rank(window, rank).is_ok_and(|status| status.holds_lock)
-        };
-        self.is_due() && *self.gone[rank].get_or_insert_with(look)
+        if !self.is_due() {
+            return false;
+        }
+        let gone = self.gone[rank].unwrap_or_else(|| {
+            self.is_running(rank) == Some(false)
+                && Status::of_rank(&self.window, rank).is_ok_and(|status| status.holds_lock)
+        });
+        self.gone[rank] = Some(gone);
+        gone
     }
-}
-
-/// Whether a process holds the lock of `rank`, where the window has locks that all can see.
-fn is_running<W: HostWindow>(window: &W, rank: usize) -> Option<bool> {
-    window.backing().filter(Backing::reveals_death)?.claim(rank as u8).ok()?.is_taken().ok()
 }

@@ -1,29 +1,60 @@
 //! Making a window file that appears whole or not at all.
 
+use super::name_lock::{NameLock, folder_of, name_hash};
 use super::{Mapped, OpenOptions};
 use crate::{Error, Result};
-use std::{fs, fs::File, io, path::Path, path::PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, fs::File, io, path::Path, path::PathBuf, thread};
+
+/// How long to wait for another process to create a window: this, and a second for each 64 MiB.
+/// One that takes longer is probably stopped.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a full disk is given to get back the space of a creator that was killed.
+const RECLAIM: Duration = Duration::from_millis(250);
 
 impl Mapped {
     /// Makes a file of `size` zero bytes with mode 0600, and lets `prepare` fill it in.
     ///
-    /// It gets its name only after that, and only if the name is free. So of two processes that
-    /// race, one wins, and nobody sees half a window. Returns whether this call made the file.
+    /// It gets its name only after that, and only if the name is free, so nobody sees half a window.
+    /// Of processes that race, one makes the file and the others wait for it, so that the space is
+    /// taken once. Returns whether this call made the file.
     pub fn create(
         path: impl AsRef<Path>,
         size: usize,
         prepare: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<bool> {
         let path = path.as_ref();
+        if exists(path) {
+            return Ok(false);
+        }
+        let deadline = Instant::now() + PATIENCE + Duration::from_secs(size as u64 >> 26);
+        let _lock = NameLock::take(path, || !exists(path) && Instant::now() < deadline);
+        Self::create_locked(path, size, prepare)
+    }
+
+    /// Like [`Mapped::create`], for a caller that holds the [`NameLock`] or has given up on it.
+    pub(crate) fn create_locked(
+        path: &Path,
+        size: usize,
+        prepare: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<bool> {
         let cannot_create = || Error::io(format!("cannot create {}", path.display()));
-        if path.symlink_metadata().is_ok() {
+        if exists(path) {
             return Ok(false);
         }
         let draft = Draft::beside(path).map_err(cannot_create())?;
-        allocate(&draft.file, size as u64).map_err(cannot_create())?;
+        let allocated = allocate(&draft.file, size as u64).or_else(|error| {
+            if error.kind() != io::ErrorKind::StorageFull {
+                return Err(error);
+            }
+            // A killed process may lose its lock a moment before its space.
+            thread::sleep(RECLAIM);
+            allocate(&draft.file, size as u64)
+        });
+        allocated.map_err(cannot_create())?;
         prepare(&Self::map(&draft.file, path, &OpenOptions::default())?)?;
         match draft.name(path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists || exists(path) => Ok(false),
             named => named.map(|()| true).map_err(cannot_create()),
         }
     }
@@ -38,6 +69,10 @@ impl Mapped {
         };
         resize().map_err(Error::io(format!("cannot resize {}", path.display())))
     }
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 /// Sets the length and claims the space, so that a full disk is an error now and no `SIGBUS` later.
@@ -62,8 +97,7 @@ struct Draft {
 
 impl Draft {
     fn beside(path: &Path) -> io::Result<Self> {
-        let folder =
-            path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(".".as_ref());
+        let folder = folder_of(path);
         // A nameless file leaves nothing behind if this process is killed.
         #[cfg(target_os = "linux")]
         if Path::new("/proc/self/fd").exists() {
@@ -73,7 +107,14 @@ impl Draft {
                 return Ok(Self { file: file.into(), temporary: None });
             }
         }
-        let temporary = folder.join(format!(".dataflag-{:08x}", crate::link::entropy()));
+        // Any earlier draft of this window is that of a creator that was killed.
+        let prefix = format!(".dataflag-{:08x}-", name_hash(path));
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(&prefix) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let temporary = folder.join(format!("{prefix}{:08x}", crate::link::entropy()));
         let mut options = File::options();
         options.read(true).write(true).create_new(true);
         #[cfg(unix)]

@@ -91,13 +91,22 @@ impl Claim {
         sys::is_locked(&self.file, self.byte).map_err(|error| self.failed(error))
     }
 
+    /// Like [`Claim::is_taken`], for any `end` of the same window. It does not need the path.
+    pub(crate) fn is_end_taken(&self, end: u8) -> Result<bool> {
+        sys::is_locked(&self.file, self.byte_of(end)).map_err(|error| self.failed(error))
+    }
+
+    fn byte_of(&self, end: u8) -> u64 {
+        self.byte & !0xFF | u64::from(end)
+    }
+
     fn failed(&self, error: std::io::Error) -> Error {
         Error::io(format!("cannot lock {}", self.path.display()))(error)
     }
 }
 
 #[cfg(unix)]
-mod sys {
+pub(super) mod sys {
     use std::os::{fd::AsRawFd, unix::fs::MetadataExt};
     use std::{fs::File, fs::Metadata, io};
 
@@ -108,10 +117,15 @@ mod sys {
     }
 
     /// Runs a command of the locks that belong to an open file, rather than to a process.
-    fn control(file: &File, command: libc::c_int, byte: u64) -> io::Result<libc::flock> {
+    fn control(
+        file: &File,
+        command: libc::c_int,
+        kind: libc::c_short,
+        byte: u64,
+    ) -> io::Result<libc::flock> {
         // SAFETY: `flock` is plain integers, for which zero is valid.
         let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        lock.l_type = libc::F_WRLCK as _;
+        lock.l_type = kind;
         lock.l_whence = libc::SEEK_SET as _;
         (lock.l_start, lock.l_len) = (byte as _, 1);
         // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
@@ -122,7 +136,7 @@ mod sys {
     }
 
     pub(super) fn try_lock(file: &File, byte: u64) -> io::Result<bool> {
-        match control(file, libc::F_OFD_SETLK, byte) {
+        match control(file, libc::F_OFD_SETLK, libc::F_WRLCK as _, byte) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(false)
             }
@@ -130,8 +144,13 @@ mod sys {
         }
     }
 
-    pub(super) fn is_locked(file: &File, byte: u64) -> io::Result<bool> {
-        Ok(control(file, libc::F_OFD_GETLK, byte)?.l_type != libc::F_UNLCK as libc::c_short)
+    pub(crate) fn share_lock(file: &File, byte: u64) -> io::Result<()> {
+        control(file, libc::F_OFD_SETLK, libc::F_RDLCK as _, byte).map(drop)
+    }
+
+    pub(crate) fn is_locked(file: &File, byte: u64) -> io::Result<bool> {
+        let other = control(file, libc::F_OFD_GETLK, libc::F_WRLCK as _, byte)?;
+        Ok(other.l_type != libc::F_UNLCK as libc::c_short)
     }
 }
 

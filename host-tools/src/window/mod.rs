@@ -24,6 +24,7 @@ mod list;
 mod lock;
 mod mapped;
 mod memory;
+mod name_lock;
 mod open;
 #[cfg(feature = "probe")]
 mod probe;
@@ -37,6 +38,7 @@ pub use list::Listing;
 pub use lock::{Backing, Claim};
 pub use mapped::Mapped;
 pub use memory::DeviceMemory;
+pub(crate) use name_lock::{NameLock, folder_of};
 pub use open::OpenOptions;
 #[cfg(feature = "probe")]
 pub use probe::Probe;

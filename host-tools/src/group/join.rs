@@ -1,0 +1,111 @@
+//! The steps of joining: open the window, claim a rank in it, and meet the other ranks.
+
+use super::{Group, Layout, Options, watch::Watcher};
+use crate::window::{Backing, Claim, HostWindow, Mapped};
+use crate::{Error, ErrorKind, Result, protocol::Choice};
+use dataflag_core::group::{self as bare, Header, Join};
+use dataflag_core::wait::{Stop, Wait};
+use dataflag_core::{Error as CoreError, HeaderError};
+use std::path::Path;
+
+/// A rank that is claimed, and has written nothing yet.
+#[derive(Debug)]
+pub(super) struct Claimed<W> {
+    window: W,
+    rank: usize,
+    ranks: usize,
+    claim: Option<Claim>,
+}
+
+impl<W: HostWindow> Claimed<W> {
+    /// Checks that `window` fits `options`, and takes the lock of `rank` where there are locks.
+    pub(super) fn new(options: &Options, window: W, rank: usize, ranks: usize) -> Result<Self> {
+        let layout = Header::read(&window)?.layout;
+        let lla2a_size = options.lla2a_size.unwrap_or(layout.lla2a_size);
+        for (setting, ours, header) in
+            [("group size", ranks, layout.ranks), ("LLA2A size", lla2a_size, layout.lla2a_size)]
+        {
+            if ours != header {
+                let message = format!(
+                    "{setting} mismatch: this rank wants {ours}, but the window has {header}"
+                );
+                return Err(Error::new(ErrorKind::Usage, message));
+            }
+        }
+        check_rank(rank, ranks)?;
+
+        let Some(file) = window.backing() else {
+            return Ok(Self { window, rank, ranks, claim: None });
+        };
+        let claim = file.claim(rank as u8)?;
+        if !claim.try_take()? {
+            let message = format!("rank {rank} of {} is already in use", file.path().display());
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        Ok(Self { window, rank, ranks, claim: Some(claim) })
+    }
+
+    /// Joins. It gives up if the file loses its name, so that a missing rank could never come.
+    pub(super) fn join<P: Choice>(self, options: &Options) -> Result<Group<W, P>> {
+        let file = self.window.backing();
+        self.join_while(options, |_| file.as_ref().map_or(Ok(()), Backing::check_still_there))
+    }
+
+    /// Joins, and now and then lets `check` end the wait with an error.
+    pub(super) fn join_while<P: Choice>(
+        self,
+        options: &Options,
+        mut check: impl FnMut(&Watcher<W>) -> Result<()>,
+    ) -> Result<Group<W, P>> {
+        let Self { window, rank, ranks, claim } = self;
+        let mut config = options.config.entropy(crate::link::entropy());
+        if window.backing().as_ref().is_some_and(Backing::reveals_death) {
+            config = config.holds_lock();
+        }
+        let mut join = Box::new(Join::new(window.clone(), rank, ranks, config)?);
+        let mut watch =
+            Watcher::new(window, rank, ranks, claim, options.timeout, options.cancel.clone());
+        let mut checked = Ok(());
+        let joined = join.join(&mut |round| {
+            if watch.is_due() {
+                checked = check(&watch);
+            }
+            if checked.is_ok() { watch.pause(round) } else { Err(Stop::Cancelled) }
+        });
+        let group = joined.map_err(|error| checked.err().unwrap_or(error.into()))?;
+        Ok(Group { group: Box::new(group), watch, options: options.clone() })
+    }
+}
+
+/// The layout of a window that `options` create for `ranks` under `P`, if it is valid and has `rank`.
+pub(super) fn new_layout<P: Choice>(
+    options: &Options,
+    rank: usize,
+    ranks: usize,
+) -> Result<Layout> {
+    let mut layout = options.layout(ranks);
+    layout.link = crate::link::layout_for::<P>(layout.link);
+    layout.check()?;
+    check_rank(rank, ranks)?;
+    Ok(layout)
+}
+
+/// Maps the file at `path`, which must hold a group.
+pub(super) fn open(path: &Path) -> Result<Mapped> {
+    let window = Mapped::open(path)?;
+    if let Err(bare::Error::Link(CoreError::Header(why))) = Header::read(&window) {
+        let message = match why {
+            HeaderError::Kind(kind) => format!("{} holds {kind}, not a group", path.display()),
+            _ => format!("{}: {why}", path.display()),
+        };
+        return Err(Error::new(ErrorKind::Io, message));
+    }
+    Ok(window)
+}
+
+fn check_rank(rank: usize, ranks: usize) -> Result<()> {
+    if rank < ranks {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Usage, format!("a group of {ranks} has no rank {rank}")))
+}
