@@ -6,7 +6,7 @@
 use crate::pair::Pair;
 use crate::rows::{Row, rows};
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::net::UnixListener;
 use std::{fs, path::Path, path::PathBuf};
 
@@ -16,22 +16,40 @@ const FAR: f64 = 140.0;
 /// The mean, median and 99th percentile of each contender of a row, ours first.
 type Round = Vec<Vec<f64>>;
 
-struct Field<'a> {
-    folder: &'a Path,
+/// The contenders that one build of the race has started.
+struct Build {
+    program: PathBuf,
+    folder: PathBuf,
     listener: UnixListener,
     pairs: BTreeMap<&'static str, Pair>,
 }
 
-impl Field<'_> {
+impl Build {
+    fn new(program: PathBuf, folder: PathBuf) -> Result<Self> {
+        fs::create_dir(&folder)?;
+        let listener = UnixListener::bind(folder.join("conductor"))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { program, folder, listener, pairs: BTreeMap::new() })
+    }
+
     fn pair(&mut self, name: &'static str) -> Result<&mut Pair> {
         if !self.pairs.contains_key(name) {
-            self.pairs.insert(name, Pair::start(name, self.folder, &self.listener)?);
+            self.pairs
+                .insert(name, Pair::start(&self.program, name, &self.folder, &self.listener)?);
         }
         self.pairs.get_mut(name).context("it was just started")
     }
+}
 
+struct Race {
+    this: Build,
+    /// The build of another commit, if that is the one opponent.
+    other: Option<Build>,
+}
+
+impl Race {
     fn is_far(&mut self) -> Result<bool> {
-        Ok(self.pair("floor")?.turn("pingpong", 8, 1000)?[1] > FAR)
+        Ok(self.this.pair("floor")?.turn("pingpong", 8, 1000)?[1] > FAR)
     }
 
     /// Plays round `number` of `row`. Also says if the cores were far apart, unless they moved.
@@ -39,7 +57,11 @@ impl Field<'_> {
         let names = [&[row.ours], row.against].concat();
         let (mut round, mut far) = (vec![Vec::new(); names.len()], Some(self.is_far()?));
         for index in (0..names.len()).map(|place| (place + number) % names.len()) {
-            let turn = self.pair(names[index])?.turn(row.op, row.size, row.count());
+            let pair = match &mut self.other {
+                Some(other) if index != 0 => other.pair(row.ours)?,
+                _ => self.this.pair(names[index])?,
+            };
+            let turn = pair.turn(row.op, row.size, row.count());
             round[index] = turn.with_context(|| format!("{} in {}", names[index], row.title()))?;
             let now = self.is_far()?;
             far = far.filter(|&before| before == now);
@@ -48,8 +70,14 @@ impl Field<'_> {
     }
 }
 
-pub fn run(rounds: usize, only: &str) -> Result<()> {
+/// Races the rows that `only` picks against the peers, or else against the `other` build.
+pub fn run(rounds: usize, only: &str, other: Option<PathBuf>) -> Result<()> {
     let mut rows = rows();
+    if other.is_some() {
+        let mut seen = BTreeSet::new();
+        rows.retain(|row| seen.insert(row.title()));
+        rows = rows.into_iter().map(|row| Row { against: &["other"], goal: None, ..row }).collect();
+    }
     rows.retain(|row| {
         let name = format!("{} {}", row.title(), row.against.join(" "));
         only.split(',').any(|text| name.contains(text))
@@ -58,15 +86,16 @@ pub fn run(rounds: usize, only: &str) -> Result<()> {
     ensure!(!rows.is_empty(), "no row has {only:?} in its name");
     let folder = PathBuf::from(format!("/dev/shm/dataflag-race-{}", std::process::id()));
     fs::create_dir(&folder)?;
-    let result = race(&folder, &rows, rounds);
+    let result = race(&folder, &rows, rounds, other);
     fs::remove_dir_all(&folder)?;
     result
 }
 
-fn race(folder: &Path, rows: &[Row], rounds: usize) -> Result<()> {
-    let listener = UnixListener::bind(folder.join("conductor"))?;
-    listener.set_nonblocking(true)?;
-    let mut field = Field { folder, listener, pairs: BTreeMap::new() };
+fn race(folder: &Path, rows: &[Row], rounds: usize, other: Option<PathBuf>) -> Result<()> {
+    let mut race = Race {
+        this: Build::new(std::env::current_exe()?, folder.join("this"))?,
+        other: other.map(|program| Build::new(program, folder.join("other"))).transpose()?,
+    };
     let cpu = dataflag::bench::Machine::this().cpu;
     println!("# {cpu}; {rounds} interleaved rounds, less those in which the cores moved.");
     println!("# time: the median, in ns. ratio: each round's time over its fastest other's.");
@@ -74,7 +103,7 @@ fn race(folder: &Path, rows: &[Row], rounds: usize) -> Result<()> {
     let mut played: BTreeMap<(bool, usize), Vec<Round>> = BTreeMap::new();
     for number in 0..rounds {
         for (index, row) in rows.iter().enumerate() {
-            if let (round, Some(far)) = field.round(row, number)? {
+            if let (round, Some(far)) = race.round(row, number)? {
                 played.entry((far, index)).or_default().push(round);
             }
         }

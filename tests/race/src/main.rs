@@ -15,11 +15,13 @@ mod rows;
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    // The race as another commit built it, to run against in place of the peers.
+    let other = std::env::var_os("RACE_AGAINST").map(Into::into);
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--play", name, folder, rank] => contenders::play(name, folder.as_ref(), rank.parse()?),
-        [] => conductor::run(15, ""),
-        [rounds] => conductor::run(rounds.parse()?, ""),
-        [rounds, only] => conductor::run(rounds.parse()?, only),
+        [] => conductor::run(15, "", other),
+        [rounds] => conductor::run(rounds.parse()?, "", other),
+        [rounds, only] => conductor::run(rounds.parse()?, only, other),
         _ => anyhow::bail!("usage: tests/race/run [ROUNDS [TEXT,...]]"),
     }
 }

@@ -15,11 +15,16 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn start(name: &str, folder: &Path, listener: &UnixListener) -> Result<Self> {
+    /// Starts the contender `name` of the race that is built as `program`.
+    pub fn start(
+        program: &Path,
+        name: &str,
+        folder: &Path,
+        listener: &UnixListener,
+    ) -> Result<Self> {
         let mut pair = Self { ranks: Vec::new(), children: Vec::new() };
-        let this = env::current_exe()?;
         for rank in 0..if name == "rtrb" || MPI.contains(&name) { 1 } else { 2 } {
-            let mut command = Command::new(&this);
+            let mut command = Command::new(program);
             if MPI.contains(&name) {
                 command = Command::new(PathBuf::from(env::var("MPI_PREFIX")?).join("bin/mpirun"));
                 let transport = match name {
@@ -29,7 +34,7 @@ impl Pair {
                     _ => "pml ob1 --mca btl self,sm",
                 };
                 command.args("--allow-run-as-root -np 2 --bind-to none --mca".split(' '));
-                command.args(transport.split(' ')).arg(&this);
+                command.args(transport.split(' ')).arg(program);
             }
             pair.children
                 .push(command.args(["--play", name]).arg(folder).arg(rank.to_string()).spawn()?);

@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// The root of broadcast, reduce, gather and scatter, or all
     #[arg(short = 'r', long, value_name = "RANK", default_value = "0", value_parser = or_all::<usize>)]
     root: OrAll<usize>,
-    /// ring, biring, direct or auto
+    /// auto, direct, ring, biring, tree or two-shot
     #[arg(long, default_value = "auto")]
     algo: Algorithm,
     /// Add columns: the algorithm, counted wire bytes, and the busiest link's rate in one direction
