@@ -11,6 +11,7 @@ mod joining;
 mod launchers;
 mod processes;
 mod reference;
+mod scale;
 mod split;
 mod stopped;
 mod vectors;
