@@ -87,10 +87,7 @@ pub(crate) fn until(mut condition: impl FnMut() -> bool) {
 pub(crate) fn threads<T: Send>(ranks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let work = &work;
-        let start = |rank| {
-            let thread = thread::Builder::new().stack_size(16 << 20);
-            thread.spawn_scoped(scope, move || work(rank)).unwrap()
-        };
+        let start = |rank| scope.spawn(move || work(rank));
         let threads: Vec<_> = (0..ranks).map(start).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })

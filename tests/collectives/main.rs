@@ -7,6 +7,7 @@ mod experts;
 mod fabric;
 mod failures;
 mod format;
+mod jobs;
 mod joining;
 mod launchers;
 mod processes;

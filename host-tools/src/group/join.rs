@@ -3,7 +3,7 @@
 use super::{Group, Layout, Options, watch::Watcher};
 use crate::window::{Backing, Claim, HostWindow, Mapped};
 use crate::{Error, ErrorKind, Result, protocol::Choice};
-use dataflag_core::group::{self as bare, Header, Join};
+use dataflag_core::group::{self as bare, Header, Join, Status};
 use dataflag_core::wait::{Stop, Wait};
 use dataflag_core::{Error as CoreError, HeaderError};
 use std::path::Path;
@@ -21,6 +21,17 @@ impl<W: HostWindow> Claimed<W> {
     /// Checks that `window` fits `options`, and takes the lock of `rank` where there are locks.
     pub(super) fn new(options: &Options, window: W, rank: usize, ranks: usize) -> Result<Self> {
         let layout = Header::read(&window)?.layout;
+        let file = window.backing();
+        let claim = file.as_ref().map(|file| file.claim(rank as u8)).transpose()?;
+        if let Some((file, claim)) = file.as_ref().zip(claim.as_ref())
+            && let Some(other) = rank_of_other_job(&window, claim, layout.ranks, options.job)?
+        {
+            let message = format!(
+                "rank {other} of {} belongs to another job; give each job a window of its own",
+                file.path().display()
+            );
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
         let lla2a_size = options.lla2a_size.unwrap_or(layout.lla2a_size);
         for (setting, ours, header) in
             [("group size", ranks, layout.ranks), ("LLA2A size", lla2a_size, layout.lla2a_size)]
@@ -34,15 +45,13 @@ impl<W: HostWindow> Claimed<W> {
         }
         check_rank(rank, ranks)?;
 
-        let Some(file) = window.backing() else {
-            return Ok(Self { window, rank, ranks, claim: None });
-        };
-        let claim = file.claim(rank as u8)?;
-        if !claim.try_take()? {
+        if let Some((file, claim)) = file.as_ref().zip(claim.as_ref())
+            && !claim.try_take()?
+        {
             let message = format!("rank {rank} of {} is already in use", file.path().display());
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        Ok(Self { window, rank, ranks, claim: Some(claim) })
+        Ok(Self { window, rank, ranks, claim })
     }
 
     /// Joins. It gives up if the file loses its name, so that a missing rank could never come.
@@ -63,15 +72,20 @@ impl<W: HostWindow> Claimed<W> {
             config = config.holds_lock();
         }
         let mut join = Box::new(Join::new(window.clone(), rank, ranks, config)?);
+        join.set_job(options.job);
+        // The first attempt puts the job in the window.
+        let at_once = join.try_join()?;
+        claim.as_ref().map_or(Ok(()), Claim::announce)?;
         let mut watch =
             Watcher::new(window, rank, ranks, claim, options.timeout, options.cancel.clone());
         let mut checked = Ok(());
-        let joined = join.join(&mut |round| {
+        let mut wait = |round| {
             if watch.is_due() {
                 checked = check(&watch);
             }
             if checked.is_ok() { watch.pause(round) } else { Err(Stop::Cancelled) }
-        });
+        };
+        let joined = at_once.map_or_else(|| join.join(&mut wait), Ok);
         let group = joined.map_err(|error| checked.err().unwrap_or(error.into()))?;
         Ok(Group { group: Box::new(group), watch, options: options.clone() })
     }
@@ -101,6 +115,22 @@ pub(super) fn open(path: &Path) -> Result<Mapped> {
         return Err(Error::new(ErrorKind::Io, message));
     }
     Ok(window)
+}
+
+/// A live rank that is not of `job`. One that has only just taken its lock does not count, since the
+/// window still shows the job of an earlier run.
+fn rank_of_other_job<W: HostWindow>(
+    window: &W,
+    locks: &Claim,
+    ranks: usize,
+    job: u64,
+) -> Result<Option<usize>> {
+    for rank in 0..ranks {
+        if locks.is_end_announced(rank as u8)? && Status::of_rank(window, rank)?.job != job {
+            return Ok(Some(rank));
+        }
+    }
+    Ok(None)
 }
 
 fn check_rank(rank: usize, ranks: usize) -> Result<()> {

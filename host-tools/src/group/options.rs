@@ -71,6 +71,9 @@ impl Options {
     }
 
     /// Names the job. Every rank of a group must give the same name, or none.
+    ///
+    /// A rank that finds a live rank of another job in the window is refused before it writes
+    /// anything. Of two jobs that start at the same moment, both may be refused.
     pub fn job(self, name: impl AsRef<[u8]>) -> Self {
         Self { job: stable_hash(name.as_ref()).max(1), ..self }
     }

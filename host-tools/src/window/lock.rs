@@ -6,6 +6,10 @@ use crate::{Error, ErrorKind, Result};
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
+/// The bit in which the byte of an end's second lock differs from that of its first. A 32-bit Unix
+/// has no higher one, and on Windows a lock within the file would block reads.
+const ANNOUNCED: u64 = if cfg!(windows) { 1 << 31 } else { 1 << 30 };
+
 /// The file behind a window, and where the window starts in it.
 #[derive(Clone, Debug)]
 pub struct Backing {
@@ -94,6 +98,19 @@ impl Claim {
     /// Like [`Claim::is_taken`], for any `end` of the same window. It does not need the path.
     pub(crate) fn is_end_taken(&self, end: u8) -> Result<bool> {
         sys::is_locked(&self.file, self.byte_of(end)).map_err(|error| self.failed(error))
+    }
+
+    /// Takes a second lock, which says that the window now shows this holder's state, and no longer
+    /// that of an earlier holder.
+    pub(crate) fn announce(&self) -> Result<()> {
+        let byte = self.byte ^ ANNOUNCED;
+        sys::try_lock(&self.file, byte).map(drop).map_err(|error| self.failed(error))
+    }
+
+    /// Whether another handle holds `end`, and has [announced](Claim::announce) itself.
+    pub(crate) fn is_end_announced(&self, end: u8) -> Result<bool> {
+        sys::is_locked(&self.file, self.byte_of(end) ^ ANNOUNCED)
+            .map_err(|error| self.failed(error))
     }
 
     fn byte_of(&self, end: u8) -> u64 {
