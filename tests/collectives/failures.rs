@@ -230,9 +230,10 @@ fn ranks_of_two_jobs_are_both_refused() {
 #[test]
 fn the_fast_path_for_two_ranks_meets_the_general_way() {
     for op in [Op::AllReduce, Op::AllToAll] {
-        let mut groups = join(&tight(2, Protocol::Auto), FENCED, 0);
+        // With slots to spare, the first poll of one rank sends all that the other waits for.
+        let mut groups = join(&tight(2, Protocol::Auto).with_slots(6, 100), FENCED, 0);
         let [general, short] = &mut groups[..] else { unreachable!() };
-        for (count, blocking_count) in (0..12).map(|count| (count, count)).chain([(4, 6)]) {
+        for (count, blocking_count) in (0..25).map(|count| (count, count)).chain([(4, 6)]) {
             let mut first = job(op, 2, count, Algorithm::Auto).task::<f32>(0);
             let mut second = job(op, 2, blocking_count, Algorithm::Auto).task::<f32>(1);
             let (mut wait, mut context) = (PATIENCE, Context::from_waker(Waker::noop()));
@@ -247,7 +248,7 @@ fn the_fast_path_for_two_ranks_meets_the_general_way() {
             } else {
                 let [short, general] = results.map(|result| result.unwrap_err().to_string());
                 assert!(
-                    short == general && short.starts_with("ranks disagree on operation 13"),
+                    short == general && short.starts_with("ranks disagree on operation 26"),
                     "{short}"
                 );
             }
