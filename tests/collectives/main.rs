@@ -7,11 +7,16 @@ mod experts;
 mod fabric;
 mod failures;
 mod format;
+mod garbage;
 mod jobs;
 mod joining;
+#[cfg(unix)]
+mod kills;
 mod launchers;
+mod lives;
 mod processes;
 mod reference;
+mod restarts;
 mod scale;
 mod split;
 mod stopped;

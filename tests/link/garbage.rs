@@ -1,72 +1,15 @@
 //! What the fuzzers and the seeded test feed with bytes. Nothing here may panic or hang.
 
+#[path = "strict.rs"]
+mod strict;
+
 use dataflag_core::link::{self, Attach, Config, Halves, Header, Layout, Side, Status};
-use dataflag_core::window::{Guarantees, Memory, Order, Ram, Window};
+use dataflag_core::window::{Guarantees, Memory, Order, Window};
 use dataflag_core::{Error, protocol::Protocol, wait::Polls};
 use std::convert::Infallible;
+use strict::{Input, Strict};
 
 const SIZE: usize = 64 << 10;
-
-/// RAM on which an access that is out of range or misaligned is a failure, and not just harmless.
-#[derive(Clone)]
-struct Strict<'a>(Ram<'a>);
-
-impl Strict<'_> {
-    fn check(&self, offset: usize, len: usize) -> &Ram<'_> {
-        assert!(offset.is_multiple_of(4) && offset + len <= self.size(), "{len} B at {offset}");
-        &self.0
-    }
-}
-
-impl Window for Strict<'_> {
-    type Error = Infallible;
-
-    fn size(&self) -> usize {
-        self.0.size()
-    }
-
-    fn guarantees(&self) -> Guarantees {
-        self.0.guarantees()
-    }
-
-    fn part(&self, offset: usize, size: usize) -> Option<Self> {
-        self.0.part(offset, size).map(Strict)
-    }
-
-    fn load(&self, offset: usize) -> Result<u32, Infallible> {
-        self.check(offset, 4).load(offset)
-    }
-
-    fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
-        self.check(offset, 4).store(offset, word)
-    }
-
-    fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
-        self.check(offset, buf.len()).read(offset, buf)
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
-        self.check(offset, data.len()).write(offset, data)
-    }
-
-    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), Infallible> {
-        self.check(offset, len).fill(offset, len, word)
-    }
-
-    fn fence(&self) -> Result<(), Infallible> {
-        Ok(())
-    }
-}
-
-struct Input<'a>(std::slice::Iter<'a, u8>);
-
-impl Input<'_> {
-    fn take(&mut self, bytes: usize) -> usize {
-        (0..bytes).fold(0, |value, index| {
-            value | usize::from(*self.0.next().unwrap_or(&0)) << (8 * index)
-        })
-    }
-}
 
 fn observe(inbox: &impl Window) {
     if let Ok(status) = Status::read(inbox) {

@@ -84,7 +84,8 @@ impl Config {
     }
 
     /// Tells the peer that this end is a rank that offers the extensions of the group format.
-    pub(crate) const fn extends_groups(self) -> Self {
+    #[doc(hidden)]
+    pub const fn extends_groups(self) -> Self {
         Self { flags: self.flags | Terms::EXTENDS_GROUPS, ..self }
     }
 
