@@ -114,6 +114,11 @@ impl<W: Window, P: Choice> Receiver<W, P> {
         self.end.count
     }
 
+    /// Whether the peer has left this session, even if its messages are still to be consumed.
+    pub(crate) fn peer_has_restarted(&self) -> Result<bool, W::Error> {
+        Ok(self.end.inbox.load(super::map::AGREED)? != self.end.session)
+    }
+
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.
     #[inline]
     pub fn try_recv(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {

@@ -152,7 +152,7 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     fn look_at_peers(&mut self, awaited: usize) -> Outcome<Findings, W> {
         // A peer that has withdrawn its vote will never enter this group, so nobody has finished.
         let roster = self.member.roster;
-        let needs_all = self.relayed
+        let needs_all = !self.peer(awaited).agreement.has_called
             && self.peer(awaited).records.vote()?.is_some_and(|vote| vote.roster != roster);
         let mut findings = Findings::default();
         for index in 0..self.peers.len() {
@@ -165,6 +165,9 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
                 }
             }
             let peer = &self.peers[index];
+            if needs_all && fault.is_none() && peer.rx.peer_has_restarted()? {
+                fault = Some(Fault::Restarted);
+            }
             let absent = peer.agreement.partner && !peer.agreement.has_called;
             if absent || rank == awaited || needs_all {
                 findings.absent = findings.absent.or(absent.then_some(rank));
