@@ -27,7 +27,7 @@ const ENDLESS: usize = 100_000;
 /// Where an inbox's lanes start.
 const LANES: usize = 512;
 /// Where a lane's notice, vote and answer lie, and their words before the check word.
-const RECORDS: [(usize, usize); 3] = [(0, 14), (64, 4), (96, 2)];
+const RECORDS: [(usize, usize); 3] = [(0, 14), (64, 5), (96, 2)];
 /// The room for those.
 const RECORDS_SIZE: usize = 128;
 /// What a relay puts in place of a word that it has passed on.

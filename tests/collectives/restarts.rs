@@ -43,6 +43,8 @@ struct Rank {
     life: Cell<u64>,
     /// Whether its port is about to be reset.
     doomed: Cell<bool>,
+    /// The writes to other ranks after which it dies, if that is planned.
+    last_writes: Cell<Option<usize>>,
     /// Whether its last death cut a handshake short.
     died_joining: Cell<bool>,
     /// The step before which it neither runs nor restarts.
@@ -100,6 +102,7 @@ impl World {
             state: Cell::new(State::Joining),
             life: Cell::new(0),
             doomed: Cell::new(false),
+            last_writes: Cell::new(None),
             died_joining: Cell::new(false),
             resumes: Cell::new(dice.below(10 * size)),
         };
@@ -255,6 +258,7 @@ impl World {
         state.set(State::Joining);
         let view = |owner| View {
             port: self.inbox(rank, owner),
+            rank,
             remote: owner != rank,
             world: self.clone(),
         };
@@ -381,6 +385,7 @@ impl Watch for Patient<'_> {
 #[derive(Clone)]
 struct View {
     port: Port,
+    rank: usize,
     remote: bool,
     world: Rc<World>,
 }
@@ -399,6 +404,11 @@ impl View {
         self.access(write)?;
         if self.remote {
             self.world.written_at.set(self.world.steps.get());
+            let last_writes = &self.world.ranks[self.rank].last_writes;
+            match last_writes.take() {
+                Some(0) => self.port.inject(Mishap::Reset, 0),
+                left => last_writes.set(left.map(|left| left - 1)),
+            }
         }
         Ok(())
     }
@@ -476,29 +486,48 @@ fn ranks_agree_and_recover_whatever_is_restarted() {
     assert_spread(&deaths);
 }
 
+/// Runs a `world` that does not recover: its live ranks must all fail, or all wait in the join.
+fn assert_fare_alike(world: &Rc<World>) {
+    let all = |states: &[State], fate| states.iter().all(|&it| it == fate || it == State::Dead);
+    // Ranks that have all run for long, with nothing new to see, would go on so for ever.
+    let is_still = || {
+        let resumed = world.ranks.iter().map(|rank| rank.resumes.get());
+        let last_event = resumed.fold(world.written_at.get(), usize::max);
+        let turns = world.steps.get().saturating_sub(last_event) / world.ranks.len();
+        if turns > 100 {
+            world.fabric.settle();
+        }
+        turns > 300
+    };
+    let states = world.run(|states| all(states, State::Failed) || is_still());
+    assert!(all(&states, State::Failed) || all(&states, State::Joining), "{states:?}: {world:?}");
+}
+
 #[test]
 fn live_ranks_fare_alike_when_one_never_returns() {
     let mut deaths = Vec::new();
     for seed in seeds(240, 10_000) {
         let _replay = Replay(seed);
         let world = World::new(seed, false);
-        let all = |states: &[State], fate| states.iter().all(|&it| it == fate || it == State::Dead);
-        // Ranks that have all run for long, with nothing new to see, would go on so for ever.
-        let is_still = || {
-            let resumed = world.ranks.iter().map(|rank| rank.resumes.get());
-            let last_event = resumed.fold(world.written_at.get(), usize::max);
-            let turns = world.steps.get().saturating_sub(last_event) / world.ranks.len();
-            if turns > 100 {
-                world.fabric.settle();
-            }
-            turns > 300
-        };
-        let states = world.run(|states| all(states, State::Failed) || is_still());
-        assert!(
-            all(&states, State::Failed) || all(&states, State::Joining),
-            "{states:?}: {world:?}"
-        );
+        assert_fare_alike(&world);
         deaths.extend(world.deaths.take());
     }
     assert_spread(&deaths);
+}
+
+#[test]
+fn live_ranks_fare_alike_at_whichever_write_of_its_join_a_rank_dies() {
+    /// Six ranks whose first operation goes by a tree, so that not all wait for the dead one.
+    const SEED: usize = 516;
+    for writes in 0.. {
+        let world = World::new(SEED, false);
+        world.kills_left.set(0);
+        world.ranks[3].doomed.set(true);
+        world.ranks[3].last_writes.set(Some(writes));
+        println!("rank 3 dies after write {writes}");
+        assert_fare_alike(&world);
+        if world.deaths.take() != [State::Joining] {
+            break;
+        }
+    }
 }

@@ -116,7 +116,7 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 
     /// Whether the peer has left this session, even if its messages are still to be consumed.
     pub(crate) fn peer_has_restarted(&self) -> Result<bool, W::Error> {
-        Ok(self.end.inbox.load(super::map::AGREED)? != self.end.session)
+        Ok(self.end.inbox.load(map::AGREED)? != self.end.session)
     }
 
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.

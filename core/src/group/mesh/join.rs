@@ -7,6 +7,9 @@
 //! If a peer restarts before that, the rank withdraws its vote, meets the new life, and votes again.
 //! Its roster only ever moves on to later lives, so two ranks that have each seen the other's vote
 //! have joined the same group.
+//!
+//! A rank may die when only some have its vote. So a rank that joins says so, and the others take
+//! that for all the votes. Otherwise they would wait in the join, and it would wait for them.
 
 use super::meeting::{Meeting, broken};
 use super::record::Vote;
@@ -92,7 +95,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         let peers = (0..layout.ranks).filter(|&rank| rank != own);
         let meetings = peers.map(meet).collect::<Result<_, Error<W::Error>>>()?;
         let life = begin_life(&inbox, config).map_err(Error::window)?;
-        let vote = Vote { roster: 0, life, job: 0 };
+        let vote = Vote { roster: 0, life, job: 0, joined: false };
         Ok(Self { inbox, header, config, meetings, vote, progress: Progress::Joining })
     }
 
@@ -149,9 +152,10 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
 
     /// The ranks that this one still waits for: to meet it, or else to have met all the others.
     pub fn missing(&self) -> impl Iterator<Item = usize> {
-        let is_missing = |meeting: &&Meeting<W, P>| match self.vote.roster {
+        let all_voted = self.meetings.iter().any(|meeting| meeting.has_joined(self.vote.roster));
+        let is_missing = move |meeting: &&Meeting<W, P>| match self.vote.roster {
             0 => meeting.life().is_none(),
-            roster => !meeting.accepts(roster),
+            roster => !all_voted && !meeting.accepts(roster),
         };
         self.meetings.iter().filter(is_missing).map(|meeting| meeting.rank)
     }
@@ -187,6 +191,8 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             if !self.is_formatted()? {
                 return Ok(false);
             }
+            self.vote.joined = true;
+            self.cast(self.vote.roster)?;
             self.inbox.store(layout::STATE, State::Idle as u32).map_err(Error::window)?;
             self.progress = Progress::Joined;
             return Ok(true);

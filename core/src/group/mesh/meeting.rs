@@ -84,6 +84,12 @@ impl<W: Window, P: Choice> Meeting<W, P> {
         })
     }
 
+    /// Whether the peer has said that it has joined with `roster`.
+    pub(super) fn has_joined(&self, roster: u32) -> bool {
+        let vote = self.attached().and_then(|link| link.peer_vote);
+        vote.is_some_and(|vote| vote.joined && vote.roster == roster)
+    }
+
     /// The failure of a group of `ranks` that this rank voted for, and that the peer has entered.
     pub(super) fn notice(&self, ranks: usize) -> Result<Option<Failure>, W::Error> {
         let link = self.attached().filter(|link| link.extended);

@@ -14,6 +14,8 @@ pub(super) struct Vote {
     /// The number of the rank's own life, never 0.
     pub life: u32,
     pub job: u64,
+    /// Whether the rank has joined with this roster, which shows that all have voted for it.
+    pub joined: bool,
 }
 
 /// A rank's answer to a roll call.
@@ -51,15 +53,17 @@ impl<W: Window> Records<W> {
         Ok(failure.filter(|failure| failure.rank.max(failure.witness) < ranks))
     }
 
-    pub(super) fn write_vote(&self, Vote { roster, life, job }: Vote) -> Result<(), W::Error> {
-        self.write(layout::VOTE, [life, roster, job as u32, (job >> 32) as u32])
+    pub(super) fn write_vote(&self, vote: Vote) -> Result<(), W::Error> {
+        let Vote { roster, life, job, joined } = vote;
+        self.write(layout::VOTE, [life, roster, job as u32, (job >> 32) as u32, joined.into()])
     }
 
     pub(super) fn vote(&self) -> Result<Option<Vote>, W::Error> {
-        Ok(self.read(layout::VOTE)?.map(|[life, roster, low, high]| Vote {
+        Ok(self.read(layout::VOTE)?.map(|[life, roster, low, high, joined]| Vote {
             roster,
             life,
             job: u64::from(high) << 32 | u64::from(low),
+            joined: joined != 0,
         }))
     }
 
