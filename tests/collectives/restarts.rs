@@ -148,11 +148,27 @@ impl World {
         self.ranks.iter().map(|rank| rank.state.get()).collect()
     }
 
+    /// Each rank's last call, and the fabric's last events.
+    fn report(&self) -> String {
+        let trace = self.fabric.trace();
+        let window = self.fabric.port(Profile::new(self.guarantees));
+        let line = |rank| match group::Status::of_rank(&window, rank).map(|status| status.call) {
+            Ok(Some(call)) => format!("rank {rank}: operation {}, {call}\n", call.number()),
+            _ => format!("rank {rank}: no call\n"),
+        };
+        (0..self.ranks.len()).map(line).collect::<String>() + &trace
+    }
+
     /// Perhaps causes a fault, and gives one rank a turn.
     fn step(self: &Rc<Self>) {
         let now = self.steps.get() + 1;
         self.steps.set(now);
-        assert!(now < self.fault_at.get() + BOUND, "stuck in {:?}: {self:?}", self.states());
+        assert!(
+            now < self.fault_at.get() + BOUND,
+            "stuck in {:?}: {self:?}\n{}",
+            self.states(),
+            self.report()
+        );
         if self.kills_left.get() != 0 && now >= self.fault_at.get() {
             self.cause_fault();
         }
@@ -477,7 +493,9 @@ fn assert_spread(deaths: &[State]) {
 #[test]
 fn ranks_agree_and_recover_whatever_is_restarted() {
     let mut deaths = Vec::new();
-    for seed in seeds(240, 10_000) {
+    // In this run a rank restarts when only a few bytes of its message have been written.
+    const TORN_MESSAGE: usize = 544;
+    for seed in seeds(240, 10_000).chain([TORN_MESSAGE]) {
         let _replay = Replay(seed);
         let world = World::new(seed, true);
         world.run(|states| states.iter().all(|state| matches!(state, State::Working(RECOVERED..))));

@@ -165,11 +165,12 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
                 }
             }
             let peer = &self.peers[index];
-            if needs_all && fault.is_none() && peer.rx.peer_has_restarted()? {
-                fault = Some(Fault::Restarted);
-            }
             let absent = peer.agreement.partner && !peer.agreement.has_called;
             if absent || rank == awaited || needs_all {
+                // The link does not look for a restart while it has part of a message to give.
+                if fault.is_none() && peer.rx.peer_has_restarted()? {
+                    fault = Some(Fault::Restarted);
+                }
                 findings.absent = findings.absent.or(absent.then_some(rank));
                 findings.notice = findings.notice.or(peer.records.notice(self.member.ranks)?);
                 let fault = fault.or_else(|| self.watch.is_gone(rank).then_some(Fault::PeerGone));
