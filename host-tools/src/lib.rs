@@ -50,6 +50,7 @@ mod link;
 #[cfg(feature = "logs")]
 pub mod logs;
 pub mod qualify;
+mod settings;
 pub mod sim;
 pub mod window;
 

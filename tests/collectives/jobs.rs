@@ -37,7 +37,7 @@ fn a_rank_that_has_only_just_taken_its_lock_is_not_taken_for_the_former_job() {
     let path = dir.path().join("group");
     threads(2, |rank| Options::new().job("former").join(&path, rank, 2).unwrap());
     let starting = Mapped::open(&path).unwrap().backing().unwrap().claim(1).unwrap();
-    assert!(starting.try_take().unwrap());
+    assert!(starting.try_lock().unwrap());
     let error = Options::new().job("next").timeout(Duration::ZERO).join(&path, 0, 2).unwrap_err();
     assert!(error.is_timeout() && error.kind() == ErrorKind::Peer, "{error}");
 }

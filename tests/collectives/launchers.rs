@@ -142,7 +142,7 @@ fn a_death_is_noticed_after_the_file_is_unlinked() {
 
 #[cfg(unix)]
 #[test]
-fn the_window_is_private_and_no_other_file_is_taken_for_it() {
+fn the_window_is_private_and_no_other_file_is_locked_for_it() {
     use std::os::unix::fs::{PermissionsExt, symlink};
     serve(work);
     let dir = tempfile::tempdir().unwrap();

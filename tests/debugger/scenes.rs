@@ -111,7 +111,7 @@ impl Scene {
 
     fn locked(mut self, end: u8) -> Self {
         let claim = self.window.backing().unwrap().claim(end).unwrap();
-        assert!(claim.try_take().unwrap());
+        assert!(claim.try_lock().unwrap());
         self.props.push(Box::new(claim));
         self
     }

@@ -80,11 +80,7 @@ impl Setup {
         let file = Mapped::open(path)?;
         let mut claims = Vec::new();
         for side in [Side::A, Side::B] {
-            claims.extend(file.backing().map(|backing| backing.claim(side as u8)).transpose()?);
-            if !claims.last().map_or(Ok(true), Claim::try_take)? {
-                let message = format!("side {side} of {} is already in use", path.display());
-                return Err(Error::new(ErrorKind::Usage, message));
-            }
+            claims.extend(file.backing().map(|backing| backing.lock_side(side)).transpose()?);
         }
         Ok((file, claims))
     }

@@ -44,13 +44,7 @@ impl<W: HostWindow> Claimed<W> {
             }
         }
         check_rank(rank, ranks)?;
-
-        if let Some((file, claim)) = file.as_ref().zip(claim.as_ref())
-            && !claim.try_take()?
-        {
-            let message = format!("rank {rank} of {} is already in use", file.path().display());
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
+        let claim = claim.map(|claim| claim.lock(format_args!("rank {rank}"))).transpose()?;
         Ok(Self { window, rank, ranks, claim })
     }
 
@@ -67,17 +61,13 @@ impl<W: HostWindow> Claimed<W> {
         mut check: impl FnMut(&Watcher<W>) -> Result<()>,
     ) -> Result<Group<W, P>> {
         let Self { window, rank, ranks, claim } = self;
-        let mut config = options.config.entropy(crate::link::entropy());
-        if window.backing().as_ref().is_some_and(Backing::reveals_death) {
-            config = config.holds_lock();
-        }
+        let config = options.settings.config_for(window.backing().as_ref());
         let mut join = Box::new(Join::new(window.clone(), rank, ranks, config)?);
         join.set_job(options.job);
         // The first attempt puts the job in the window.
         let at_once = join.try_join()?;
         claim.as_ref().map_or(Ok(()), Claim::announce)?;
-        let mut watch =
-            Watcher::new(window, rank, ranks, claim, options.timeout, options.cancel.clone());
+        let mut watch = Watcher::new(window, rank, ranks, claim, &options.settings);
         let mut checked = Ok(());
         let mut wait = |round| {
             if watch.is_due() {
@@ -98,7 +88,7 @@ pub(super) fn new_layout<P: Choice>(
     ranks: usize,
 ) -> Result<Layout> {
     let mut layout = options.layout(ranks);
-    layout.link = crate::link::layout_for::<P>(layout.link);
+    layout.link = crate::settings::layout_for::<P>(layout.link);
     layout.check()?;
     check_rank(rank, ranks)?;
     Ok(layout)

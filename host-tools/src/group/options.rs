@@ -2,11 +2,11 @@
 
 use super::join::{self, Claimed};
 use super::{Algorithm, Group, Layout};
+use crate::settings::{Settings, setters};
 use crate::window::{HostWindow, Mapped};
-use crate::{Config, Protocol, Result, hash::stable_hash, protocol::Choice};
+use crate::{Protocol, Result, hash::stable_hash, protocol::Choice};
 use dataflag_core::group as bare;
-use std::sync::{Arc, atomic::AtomicBool};
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 /// How to join a group.
 ///
@@ -27,14 +27,9 @@ use std::{path::Path, time::Duration};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    pub(super) config: Config,
-    protocol: Protocol,
-    slots: Option<usize>,
-    slot_size: Option<usize>,
+    pub(super) settings: Settings,
     pub(super) lla2a_size: Option<usize>,
     pub(super) algorithm: Algorithm,
-    pub(super) timeout: Option<Duration>,
-    pub(super) cancel: Option<Arc<AtomicBool>>,
     /// The hash of the job's name, or 0 for none.
     pub(super) job: u64,
 }
@@ -45,20 +40,7 @@ impl Options {
         Self::default()
     }
 
-    /// Sets the protocol.
-    pub fn protocol(self, protocol: Protocol) -> Self {
-        Self { protocol, config: self.config.protocol(protocol), ..self }
-    }
-
-    /// Sets how many messages can be in flight from each rank to each other.
-    pub fn slots(self, slots: usize) -> Self {
-        Self { slots: Some(slots), config: self.config.slots(slots), ..self }
-    }
-
-    /// Sets the size of the pieces in which data goes.
-    pub fn slot_size(self, bytes: usize) -> Self {
-        Self { slot_size: Some(bytes), config: self.config.slot_size(bytes), ..self }
-    }
+    setters!();
 
     /// Sets the length of the longest LLA2A message.
     pub fn lla2a_size(self, bytes: usize) -> Self {
@@ -78,28 +60,11 @@ impl Options {
         Self { job: stable_hash(name.as_ref()).max(1), ..self }
     }
 
-    /// Bounds each wait for another rank.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Cancels any wait while `flag` is set, from another thread or a signal handler.
-    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self { cancel: Some(flag), ..self }
-    }
-
-    /// Changes the configuration of the links, to state guarantees for one.
-    pub fn configure(self, change: impl FnOnce(Config) -> Config) -> Self {
-        Self { config: change(self.config), ..self }
-    }
-
     /// The layout of a window that these options create for `ranks`.
     pub fn layout(&self, ranks: usize) -> Layout {
-        let layout = Layout::new(ranks, self.protocol);
-        let slots = self.slots.unwrap_or(layout.link.slots);
-        layout
-            .with_slots(slots, self.slot_size.unwrap_or(layout.link.slot_size))
-            .with_lla2a_size(self.lla2a_size.unwrap_or(layout.lla2a_size))
+        let mut layout = Layout::new(ranks, Protocol::Auto);
+        layout.link = self.settings.shape(layout.link);
+        layout.with_lla2a_size(self.lla2a_size.unwrap_or(layout.lla2a_size))
     }
 
     /// Joins as `rank` of `ranks` in the file at `path`, which is created if it is missing.

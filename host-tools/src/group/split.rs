@@ -6,7 +6,7 @@
 use super::temporary::{self, Temporary};
 use super::{Buffers, Group, Layout, Options, watch::Watcher};
 use crate::window::{HostWindow, Mapped, folder_of};
-use crate::{Error, ErrorKind, Result, link::entropy, protocol::Choice};
+use crate::{Error, ErrorKind, Result, hash::entropy, protocol::Choice};
 
 /// What a rank reports of a step, in order of blame.
 const DONE: u8 = 0;

@@ -10,7 +10,6 @@ use crate::{Error, ErrorKind, Result, protocol::Choice};
 use dataflag_core::Error as CoreError;
 use dataflag_core::group::{self as bare, Header};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -73,8 +72,8 @@ impl Temporary {
 
     fn lock(&self, options: &Options) -> Result<NameLock> {
         let start = Instant::now();
-        let cancelled = || options.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed));
-        let in_time = || options.timeout.is_none_or(|timeout| start.elapsed() < timeout);
+        let cancelled = || options.settings.is_cancelled();
+        let in_time = || options.settings.timeout.is_none_or(|timeout| start.elapsed() < timeout);
         match NameLock::take(&self.path, || !cancelled() && in_time()) {
             Some(lock) => Ok(lock),
             None if cancelled() => Err(Error::Link(CoreError::Cancelled)),
@@ -130,7 +129,7 @@ fn remove_if_leftover(path: &Path) {
         let window = Mapped::open(path).ok()?;
         let ranks = Header::read(&window).ok()?.layout.ranks;
         let locks = window.backing()?.claim(0).ok()?;
-        Some((0..ranks).all(|rank| locks.is_end_taken(rank as u8).is_ok_and(|taken| !taken)))
+        Some((0..ranks).all(|rank| locks.is_end_locked(rank as u8).is_ok_and(|taken| !taken)))
     };
     if is_private(path) && is_unclaimed() == Some(true) {
         // A name that cannot be removed harms no rank.

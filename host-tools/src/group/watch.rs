@@ -1,12 +1,11 @@
 //! The wait policy of a rank on a host.
 
-use crate::Backoff;
 use crate::window::{Backing, Claim, HostWindow};
+use crate::{Backoff, settings::Settings};
 use dataflag_core::group::{Status, Watch};
 use dataflag_core::wait::{Stop, Wait};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 /// A [`Backoff`] that now and then looks at the locks of the ranks that it waits for.
 #[derive(Debug)]
@@ -29,15 +28,13 @@ impl<W: HostWindow> Watcher<W> {
         rank: usize,
         ranks: usize,
         claim: Option<Claim>,
-        timeout: Option<Duration>,
-        cancel: Option<Arc<AtomicBool>>,
+        settings: &Settings,
     ) -> Self {
         let due = Arc::new(AtomicBool::new(false));
         let alarm = due.clone();
-        let backoff = Backoff::new(timeout).with_watch(move || {
+        let backoff = settings.backoff(move || {
             alarm.store(true, Relaxed);
-            let cancelled = cancel.as_ref().is_some_and(|flag| flag.load(Relaxed));
-            if cancelled { Err(Stop::Cancelled) } else { Ok(()) }
+            Ok(())
         });
         let reveals_death = window.backing().as_ref().is_some_and(Backing::reveals_death);
         Self { backoff, window, due, gone: vec![None; ranks], claim, reveals_death, rank }
@@ -51,7 +48,7 @@ impl<W: HostWindow> Watcher<W> {
     pub(super) fn is_running(&self, rank: usize) -> Option<bool> {
         let claim = self.claim.as_ref().filter(|_| self.reveals_death)?;
         // An open file does not see its own lock.
-        Some(rank == self.rank || claim.is_end_taken(rank as u8).ok()?)
+        Some(rank == self.rank || claim.is_end_locked(rank as u8).ok()?)
     }
 
     pub(super) fn is_due(&self) -> bool {

@@ -4,7 +4,7 @@ use crate::window::Backing;
 
 /// Whether a process holds the lock of a side or a rank, which lies in the file of its own inbox.
 pub(super) fn is_claimed(files: &[Option<Backing>; 2], end: u8) -> Option<bool> {
-    let taken = |file: &Backing| file.claim(end).and_then(|claim| claim.is_taken()).ok();
+    let taken = |file: &Backing| file.claim(end).and_then(|claim| claim.is_locked()).ok();
     // An end that is reached through a device locks a file of another machine, if any.
     let known = |file: &Backing| taken(file).filter(|&taken| taken || file.reveals_death());
     files.iter().flatten().filter_map(known).max()

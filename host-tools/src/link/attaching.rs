@@ -1,12 +1,12 @@
-//! Attaching, with a claim on the own end and an eye on the peer's.
+//! Attaching: this end locks its side, and watches the lock of its peer's.
 
 use super::{Options, Receiver, Sender};
 use crate::window::{Backing, Claim, HostWindow};
-use crate::{Backoff, Error, ErrorKind, Fault, Protocol, Result, Side};
+use crate::{Backoff, Error, Fault, Protocol, Result, Side, settings::Settings};
 use dataflag_core::link::{self, Attach, Header, Status};
 use dataflag_core::wait::{Stop, Wait};
 use dataflag_core::{Error as CoreError, protocol::Choice};
-use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How often the file and the peer's lock are looked at while attaching.
@@ -20,8 +20,7 @@ pub struct Attaching<W, P = Protocol> {
     locks: Arc<Locks>,
     /// Whether the peer was alive and attaching when this end began.
     peer_was_waiting: bool,
-    timeout: Option<Duration>,
-    cancel: Option<Arc<AtomicBool>>,
+    settings: Settings,
 }
 
 #[derive(Debug)]
@@ -33,7 +32,7 @@ struct Locks {
 
 impl Locks {
     fn peer_is_dead(&self) -> bool {
-        self.peer.as_ref().is_some_and(|peer| peer.is_taken().is_ok_and(|taken| !taken))
+        self.peer.as_ref().is_some_and(|peer| peer.is_locked().is_ok_and(|locked| !locked))
     }
 }
 
@@ -42,25 +41,26 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         // A wrong setting is refused before the claim, which the peer might take for an arrival.
         let mut status = None;
         if let Ok(header) = Header::read(&window) {
-            options.config.check(&header.layout, &window, peer.as_ref().unwrap_or(&window))?;
+            options.settings.config.check(
+                &header.layout,
+                &window,
+                peer.as_ref().unwrap_or(&window),
+            )?;
             let inbox =
                 if peer.is_none() { link::inbox(&window, side).ok() } else { Some(window.clone()) };
             status = inbox.and_then(|inbox| Status::read(&inbox).ok());
         }
 
         let backing = window.backing();
-        let own = backing.as_ref().map(|file| claim(file, side)).transpose()?;
+        let own = backing.as_ref().map(|file| file.lock_side(side)).transpose()?;
         let peer_backing =
             peer.as_ref().unwrap_or(&window).backing().filter(Backing::reveals_death);
         let peer_claim = peer_backing.map(|file| file.claim(side.other() as u8)).transpose()?;
         let peer_was_waiting = status.is_some_and(|status| {
             status.peer_attaching && status.peer_terms.is_some_and(|terms| terms.holds_lock())
-        }) && peer_claim.as_ref().map_or(Ok(false), Claim::is_taken)?;
+        }) && peer_claim.as_ref().map_or(Ok(false), Claim::is_locked)?;
 
-        let mut config = options.config.entropy(super::entropy());
-        if backing.as_ref().is_some_and(Backing::reveals_death) {
-            config = config.holds_lock();
-        }
+        let config = options.settings.config_for(backing.as_ref());
         Ok(Self {
             attach: match peer {
                 None => Attach::new(window, side, config),
@@ -69,15 +69,16 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
             backing,
             locks: Arc::new(Locks { _own: own, peer: peer_claim }),
             peer_was_waiting,
-            timeout: options.timeout,
-            cancel: options.cancel.clone(),
+            settings: options.settings.clone(),
         })
     }
 
     /// Waits for the peer, and returns this end's halves. After a timeout it can be called again,
     /// and once a session has ended and its halves are dropped, it starts the next.
     pub fn connect(&mut self) -> Result<(Sender<W, P>, Receiver<W, P>)> {
-        let (mut wait, mut looked, mut stop) = (self.backoff(false), Instant::now(), Ok(()));
+        let mut wait = self.backoff(false);
+        let mut looked = Instant::now();
+        let mut stop = Ok(());
         let mut round = 0;
         self.attach.again();
         loop {
@@ -112,26 +113,12 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
 
     /// A wait policy that keeps this end's claim alive, and may watch the peer's.
     fn backoff(&self, watch_peer: bool) -> Backoff {
-        let (locks, cancel) = (self.locks.clone(), self.cancel.clone());
-        Backoff::new(self.timeout).with_watch(move || {
-            if cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                Err(Stop::Cancelled)
-            } else if watch_peer && locks.peer_is_dead() {
-                Err(Stop::PeerGone)
-            } else {
-                Ok(())
-            }
+        let locks = self.locks.clone();
+        self.settings.backoff(move || match watch_peer && locks.peer_is_dead() {
+            true => Err(Stop::PeerGone),
+            false => Ok(()),
         })
     }
-}
-
-fn claim(backing: &Backing, side: Side) -> Result<Claim> {
-    let claim = backing.claim(side as u8)?;
-    if claim.try_take()? {
-        return Ok(claim);
-    }
-    let message = format!("side {side} of {} is already in use", backing.path().display());
-    Err(Error::new(ErrorKind::Usage, message))
 }
 
 fn peer_gone() -> Error {

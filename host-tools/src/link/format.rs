@@ -13,13 +13,15 @@ const PREAMBLE: usize = 512;
 impl Options {
     /// Makes a link in a new file at `path` unless the name is taken, and says whether it did.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<bool> {
-        if path.as_ref().symlink_metadata().is_ok() {
+        self.create_as(path.as_ref(), &self.layout())
+    }
+
+    pub(super) fn create_as(&self, path: &Path, layout: &Layout) -> Result<bool> {
+        if path.symlink_metadata().is_ok() {
             return Ok(false);
         }
-        self.check()?;
-        Mapped::create(path, self.layout.window_size(), |window| {
-            Ok(link::format(window, &self.layout)?)
-        })
+        self.check(layout)?;
+        Mapped::create(path, layout.window_size(), |window| Ok(link::format(window, layout)?))
     }
 
     /// Makes the file at `path` a link, and creates or resizes it as needed.
@@ -39,16 +41,16 @@ impl Options {
     /// ```
     pub fn format_file(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        self.check()?;
+        self.check(&self.layout())?;
         if self.create(path)? {
             return Ok(());
         }
         let window = Mapped::open(path)?;
-        let (claims, idle) = take_over(&window, self.overwrite)?;
+        let (claims, idle) = lock_both_sides(&window, self.overwrite)?;
         // A longer file may be a RAM image, of which the window is only the start.
         let whole =
             Header::read(&window).is_ok_and(|old| old.layout.window_size() == window.size());
-        let size = self.layout.window_size();
+        let size = self.layout().window_size();
         if window.size() < size || whole && idle {
             drop(window);
             Mapped::resize(path, size)?;
@@ -62,39 +64,39 @@ impl Options {
     /// Without [`Options::overwrite`], a link in use is left alone, and so is a file that is not a
     /// window.
     pub fn format<W: HostWindow>(&self, window: &W) -> Result<()> {
-        self.check_fits(window, self.layout.window_size())?;
-        let _claims = take_over(window, self.overwrite)?;
+        self.check_fits(window, self.layout().window_size())?;
+        let _claims = lock_both_sides(window, self.overwrite)?;
         let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
-        for offset in [0, old, self.layout.inbox_size()] {
+        for offset in [0, old, self.layout().inbox_size()] {
             if let Some(inbox) = window.part(offset, PREAMBLE) {
                 clear(&inbox)?;
             }
         }
-        Ok(link::format(window, &self.layout)?)
+        Ok(link::format(window, &self.layout())?)
     }
 
     /// Like [`Options::format`], for a link whose inboxes lie in different windows.
     pub fn format_split<W: HostWindow>(&self, a: &W, b: &W) -> Result<()> {
-        self.check_fits(a, self.layout.inbox_size())?;
-        self.check_fits(b, self.layout.inbox_size())?;
-        let _claims = (take_over(a, self.overwrite)?, take_over(b, self.overwrite)?);
+        self.check_fits(a, self.layout().inbox_size())?;
+        self.check_fits(b, self.layout().inbox_size())?;
+        let _claims = (lock_both_sides(a, self.overwrite)?, lock_both_sides(b, self.overwrite)?);
         for (inbox, side) in [(b, Side::B), (a, Side::A)] {
             clear(inbox)?;
-            link::format_inbox(inbox, side, &self.layout)?;
+            link::format_inbox(inbox, side, &self.layout())?;
         }
         Ok(())
     }
 
     /// Refuses a layout that no file could hold, or that these very options could not attach to.
-    fn check(&self) -> Result<()> {
-        self.layout.check()?;
+    fn check(&self, layout: &Layout) -> Result<()> {
+        layout.check()?;
         let memory = Memory::<0>::new();
-        Ok(self.config.check(&self.layout, &memory.window(), &memory.window())?)
+        Ok(self.settings.config.check(layout, &memory.window(), &memory.window())?)
     }
 
     fn check_fits<W: HostWindow>(&self, window: &W, needed: usize) -> Result<()> {
-        let Layout { slots, slot_size, .. } = self.layout;
-        self.layout.check()?;
+        let Layout { slots, slot_size, .. } = self.layout();
+        self.layout().check()?;
         if window.size() < needed {
             let size = window.size();
             let message = format!(
@@ -113,8 +115,8 @@ fn clear<W: HostWindow>(inbox: &W) -> Result<()> {
     cleared.and_then(|()| inbox.fill(0, PREAMBLE, 0)).map_err(Into::into)
 }
 
-/// Takes both ends' claims, if the window may be formatted. Also says whether nobody uses it.
-fn take_over<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Claim>, bool)> {
+/// Claims both sides, if the window may be formatted. Also says whether nobody uses it.
+fn lock_both_sides<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Claim>, bool)> {
     let backing = window.backing();
     let name =
         backing.as_ref().map_or("the window".into(), |file| file.path().display().to_string());
@@ -140,7 +142,7 @@ fn take_over<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Claim>, 
     if let Some(backing) = &backing {
         for side in [Side::A, Side::B] {
             let claim = backing.claim(side as u8)?;
-            idle &= claim.try_take()?;
+            idle &= claim.try_lock()?;
             claims.push(claim);
         }
     }

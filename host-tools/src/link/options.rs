@@ -1,11 +1,11 @@
 //! How to open a link.
 
 use super::{Attaching, Receiver, Sender};
+use crate::settings::{Settings, layout_for, setters};
 use crate::window::{HostWindow, Mapped};
-use crate::{Config, Layout, Protocol, Result, Side};
+use crate::{Layout, Protocol, Result, Side};
 use dataflag_core::protocol::Choice;
-use std::sync::{Arc, atomic::AtomicBool};
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 /// How to open a link.
 ///
@@ -27,11 +27,10 @@ use std::{path::Path, time::Duration};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(super) config: Config,
-    pub(super) layout: Layout,
+    pub(super) settings: Settings,
+    /// The layout that the settings change.
+    base: Layout,
     pub(super) overwrite: bool,
-    pub(super) timeout: Option<Duration>,
-    pub(super) cancel: Option<Arc<AtomicBool>>,
 }
 
 impl Default for Options {
@@ -43,31 +42,15 @@ impl Default for Options {
 impl Options {
     /// Options that adopt everything, and wait for as long as the peer lives.
     pub fn new() -> Self {
-        let layout = Layout::new(Protocol::Auto, 64, 16 << 10);
-        Self { config: Config::new(), layout, overwrite: false, timeout: None, cancel: None }
+        let base = Layout::new(Protocol::Auto, 64, 16 << 10);
+        Self { settings: Settings::default(), base, overwrite: false }
     }
 
-    /// Sets the protocol.
-    pub fn protocol(mut self, protocol: Protocol) -> Self {
-        self.layout.protocol = protocol;
-        self.configure(|config| config.protocol(protocol))
-    }
-
-    /// Sets how many messages can be in flight each way.
-    pub fn slots(mut self, slots: usize) -> Self {
-        self.layout.slots = slots;
-        self.configure(|config| config.slots(slots))
-    }
-
-    /// Sets the length of the longest message.
-    pub fn slot_size(mut self, bytes: usize) -> Self {
-        self.layout.slot_size = bytes;
-        self.configure(|config| config.slot_size(bytes))
-    }
+    setters!();
 
     /// Sets the whole layout. Its cache line and epochs only shape a window that is formatted.
     pub fn with_layout(self, layout: Layout) -> Self {
-        let options = Self { layout, ..self };
+        let options = Self { base: layout, ..self };
         options.protocol(layout.protocol).slots(layout.slots).slot_size(layout.slot_size)
     }
 
@@ -76,24 +59,9 @@ impl Options {
         Self { overwrite: true, ..self }
     }
 
-    /// Bounds each wait for the peer.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Cancels any wait while `flag` is set, from another thread or a signal handler.
-    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self { cancel: Some(flag), ..self }
-    }
-
-    /// Changes the core's configuration, to state guarantees for one.
-    pub fn configure(self, change: impl FnOnce(Config) -> Config) -> Self {
-        Self { config: change(self.config), ..self }
-    }
-
     /// The layout of a window that these options create.
     pub fn layout(&self) -> Layout {
-        self.layout
+        self.settings.shape(self.base)
     }
 
     /// Attaches as `side` of the link in the file at `path`, which is created if it is missing.
@@ -110,7 +78,7 @@ impl Options {
         path: impl AsRef<Path>,
         side: Side,
     ) -> Result<(Sender<Mapped, P>, Receiver<Mapped, P>)> {
-        Self { layout: super::layout_for::<P>(self.layout), ..self.clone() }.create(&path)?;
+        self.create_as(path.as_ref(), &layout_for::<P>(self.layout()))?;
         let window = Mapped::open(path)?;
         super::format::check_file(&window)?;
         self.attach_as(window, side)?.connect()

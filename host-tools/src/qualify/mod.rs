@@ -100,12 +100,12 @@ impl<W: HostWindow> End<W> {
         let peer = peer_inbox.as_ref().unwrap_or(&window);
         let (inbox, outbox) = (inbox_of(&window, side)?, inbox_of(peer, side.other())?);
 
-        let claim = window.backing().map(|file| file.claim(side as u8)).transpose()?;
+        let claim = window.backing().map(|file| file.lock_side(side)).transpose()?;
+        // Firmware holds no lock, and shows only by moving.
         let before = Status::read(&inbox)?;
         sleep(GLANCE);
         let after = Status::read(&inbox)?;
-        let still = (before.sender, before.receiver) == (after.sender, after.receiver);
-        if !still || !claim.as_ref().map_or(Ok(true), Claim::try_take)? {
+        if (before.sender, before.receiver) != (after.sender, after.receiver) {
             return Err(Error::new(ErrorKind::Usage, format!("side {side} is already in use")));
         }
         Ok(Self { inbox, outbox, side, peer_file: peer.backing(), _claim: claim })
@@ -120,7 +120,7 @@ impl<W: HostWindow> End<W> {
             return Ok(false);
         };
         let firmware = Status::read(&self.outbox)?.terms.is_some_and(|terms| !terms.holds_lock());
-        Ok(!firmware && !file.claim(self.side.other() as u8)?.is_taken()?)
+        Ok(!firmware && !file.claim(self.side.other() as u8)?.is_locked()?)
     }
 
     /// Waits up to `timeout` for the other end to lead, and takes part until it has finished.
@@ -158,7 +158,7 @@ impl<W: HostWindow> End<W> {
             Direction::new(format!("{peer} to {own}"), inbound, Vec::new()),
         ]);
 
-        let tester = Tester::new(self.inbox, self.outbox, crate::link::entropy() as u16);
+        let tester = Tester::new(self.inbox, self.outbox, crate::hash::entropy() as u16);
         let mut session = Session { tester: tester.map_err(Into::into)?, options, peer };
         let tested = session.fill_in(&mut report, progress);
         let finished = session.tester.finish().map_err(Into::into);

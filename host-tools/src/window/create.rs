@@ -114,7 +114,7 @@ impl Draft {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        let temporary = folder.join(format!("{prefix}{:08x}", crate::link::entropy()));
+        let temporary = folder.join(format!("{prefix}{:08x}", crate::hash::entropy()));
         let mut options = File::options();
         options.read(true).write(true).create_new(true);
         #[cfg(unix)]

@@ -80,7 +80,8 @@ impl Listing {
 fn holders(path: &Path) -> Option<&'static str> {
     let selection = OpenOptions::new().read_only();
     let backing = Mapped::open_part(path, &selection).ok()?.backing()?;
-    let held = |side| backing.claim(side as u8).and_then(|claim| claim.is_taken()).unwrap_or(false);
+    let held =
+        |side| backing.claim(side as u8).and_then(|claim| claim.is_locked()).unwrap_or(false);
     Some(match [Side::A, Side::B].map(held) {
         [true, true] => "both sides in use",
         [true, false] => "side a in use",

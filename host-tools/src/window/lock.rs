@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Side};
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
@@ -58,6 +58,11 @@ impl Backing {
         Error::new(ErrorKind::Io, format!("{} was deleted or replaced", self.path.display()))
     }
 
+    /// Claims `side` of the link, unless another process has.
+    pub(crate) fn lock_side(&self, side: Side) -> Result<Claim> {
+        self.claim(side as u8)?.lock(format_args!("side {side}"))
+    }
+
     /// A handle on the claim of `end`, a side or a rank. It holds nothing yet.
     #[doc(hidden)]
     pub fn claim(&self, end: u8) -> Result<Claim> {
@@ -85,18 +90,27 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Takes the lock if it is free, and says whether it was.
-    pub fn try_take(&self) -> Result<bool> {
+    /// Locks the end, which the error calls `name` if another handle has it.
+    pub(crate) fn lock(self, name: std::fmt::Arguments<'_>) -> Result<Self> {
+        if self.try_lock()? {
+            return Ok(self);
+        }
+        let message = format!("{name} of {} is already in use", self.path.display());
+        Err(Error::new(ErrorKind::Usage, message))
+    }
+
+    /// Locks the end if it is free, and says whether it was.
+    pub fn try_lock(&self) -> Result<bool> {
         sys::try_lock(&self.file, self.byte).map_err(|error| self.failed(error))
     }
 
     /// Whether another handle, in any process, holds the lock.
-    pub fn is_taken(&self) -> Result<bool> {
+    pub fn is_locked(&self) -> Result<bool> {
         sys::is_locked(&self.file, self.byte).map_err(|error| self.failed(error))
     }
 
-    /// Like [`Claim::is_taken`], for any `end` of the same window. It does not need the path.
-    pub(crate) fn is_end_taken(&self, end: u8) -> Result<bool> {
+    /// Like [`Claim::is_locked`], for any `end` of the same window. It does not need the path.
+    pub(crate) fn is_end_locked(&self, end: u8) -> Result<bool> {
         sys::is_locked(&self.file, self.byte_of(end)).map_err(|error| self.failed(error))
     }
 

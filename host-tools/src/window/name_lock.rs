@@ -21,7 +21,7 @@ impl NameLock {
                 taken => return Some(Self { _held: taken.ok().flatten() }),
             }
             // Two that try at the same moment can both lose, so each waits a different time.
-            thread::sleep(Duration::from_micros(u64::from(200 + crate::link::entropy() % 4000)));
+            thread::sleep(Duration::from_micros(u64::from(200 + crate::hash::entropy() % 4000)));
         }
     }
 }
