@@ -291,3 +291,37 @@ fn a_join_does_not_outlive_its_layout() {
     let error = join.join(&mut Polls(10_000)).unwrap_err();
     assert_eq!(error.to_string(), "the window was wiped or overwritten");
 }
+
+#[test]
+fn an_abort_is_heard_whichever_rank_is_awaited() {
+    let mut groups = join(&tight(8, Protocol::Auto), FENCED, 0);
+    groups[3].abort();
+    // Rank 0 waits for rank 1, which never calls.
+    let barrier = job(Op::Barrier, 8, 0, Algorithm::Tree);
+    let failure = local::run([failure::<u8>(&mut groups[0], barrier, PATIENCE)])[0];
+    assert_eq!((failure.rank, failure.cause), (3, Cause::Abandoned));
+}
+
+#[test]
+fn ranks_that_join_again_and_again_stay_in_step() {
+    for seed in 0..20 {
+        let ports = ports(&tight(2, Protocol::Auto), FENCED, seed);
+        local::run([0, 1].map(async |rank| {
+            for life in 0..5 {
+                let mut join =
+                    Join::<_, Protocol>::new(ports[rank].clone(), rank, 2, Config::new()).unwrap();
+                let mut turns = 0..10_000;
+                while join.try_join().unwrap().is_none() {
+                    assert!(
+                        turns.next().is_some(),
+                        "seed {seed}: rank {rank} is left in join {life}"
+                    );
+                    // Rank 1 is slow, so rank 0 is in its next join before rank 1 looks again.
+                    for _ in 0..1 + 30 * rank {
+                        local::give_way().await;
+                    }
+                }
+            }
+        }));
+    }
+}

@@ -113,9 +113,8 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
     ///
     /// After any of these, start a new join:
     ///
-    /// - [`Error::OtherJob`], on both ranks, if it meets a rank of another job.
-    /// - [`Error::Failed`] if a rank died just as the others finished joining, and one of them
-    ///   has found that out.
+    /// - [`Error::OtherJob`] if it meets a rank of another job. That one fails too, if it votes.
+    /// - [`Error::Failed`] if the group fails on ranks that have joined, before this one can.
     /// - [`Fault::Wiped`] if the window is formatted with another layout meanwhile.
     pub fn try_join(&mut self) -> Result<Option<Group<W, P, N>>, Error<W::Error>> {
         Ok(if self.advance()? { Some(self.enter()) } else { None })
@@ -175,6 +174,8 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         }
         let Header { layout, .. } = self.header;
         self.inbox.write(layout::JOB, &self.vote.job.to_le_bytes()).map_err(Error::window)?;
+        // A notice counts only if the votes that were written before it still fall short.
+        let had_notice = self.notice()?.is_some();
         for meeting in &mut self.meetings {
             meeting.advance(&layout, self.config, self.vote.job)?;
         }
@@ -198,7 +199,10 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             return Ok(true);
         };
         self.inbox.store(layout::AWAITED, rank as u32 + 1).map_err(Error::window)?;
-        self.check_notices().map(|()| false)
+        match self.notice()?.filter(|_| had_notice) {
+            Some(failure) => self.give_up(failure),
+            None => Ok(false),
+        }
     }
 
     /// The digest of every rank's life, or 0 while some are unknown.
@@ -219,12 +223,16 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         self.meetings.iter_mut().try_for_each(|meeting| meeting.cast(vote)).map_err(Error::window)
     }
 
-    /// Fails if a peer has joined with this rank's vote, and has since failed. That peer need never
-    /// join again, so this rank must not wait for it to.
-    fn check_notices(&mut self) -> Result<(), Error<W::Error>> {
+    /// The failure of a peer that has joined with this rank's vote.
+    fn notice(&self) -> Result<Option<Failure>, Error<W::Error>> {
         let ranks = self.header.layout.ranks;
         let notice = self.meetings.iter().find_map(|meeting| meeting.notice(ranks).transpose());
-        let Some(failure) = notice.transpose().map_err(Error::window)? else { return Ok(()) };
+        notice.transpose().map_err(Error::window)
+    }
+
+    /// Ends the join for a peer's `failure`. That peer need never join again, so this rank must not
+    /// wait for it to.
+    fn give_up(&mut self, failure: Failure) -> Result<bool, Error<W::Error>> {
         self.progress = Progress::Failed(failure);
         self.cast(0)?;
         show_failure(&self.inbox, failure).map_err(Error::window)?;

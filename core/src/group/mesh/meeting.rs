@@ -100,8 +100,9 @@ impl<W: Window, P: Choice> Meeting<W, P> {
     pub(super) fn cast(&mut self, vote: Vote) -> Result<(), W::Error> {
         match &mut self.stage {
             Stage::Attached(link) if link.extended && link.own_vote != Some(vote) => {
+                link.records.write_vote(vote)?;
                 link.own_vote = Some(vote);
-                link.records.write_vote(vote)
+                Ok(())
             }
             _ => Ok(()),
         }
@@ -115,6 +116,9 @@ impl<W: Window, P: Choice> Meeting<W, P> {
         job: u64,
     ) -> Result<(), Error<W::Error>> {
         match self.advance_session(layout, job) {
+            // A peer that joined this group before it restarted has gone on to its next join. This
+            // rank must join too, or its joins would pair with the peer's later ones.
+            Err(Error::Broken { fault: Fault::Restarted, .. }) if self.joined_first()? => Ok(()),
             Err(Error::Broken { fault: Fault::Restarted, .. }) => {
                 self.stage = Stage::attaching(&self.inbox, &self.outbox, self.side, config);
                 // The peer may sleep until this rank answers.
@@ -122,6 +126,14 @@ impl<W: Window, P: Choice> Meeting<W, P> {
             }
             result => result,
         }
+    }
+
+    /// Whether the peer's last vote in this session says that it joined with this rank's roster.
+    fn joined_first(&mut self) -> Result<bool, W::Error> {
+        let Stage::Attached(link) = &mut self.stage else { return Ok(false) };
+        let Some(Vote { roster, .. }) = link.own_vote else { return Ok(false) };
+        link.peer_vote = link.records.vote()?.or(link.peer_vote);
+        Ok(self.has_joined(roster))
     }
 
     fn advance_session(&mut self, layout: &Layout, job: u64) -> Result<(), Error<W::Error>> {

@@ -11,7 +11,8 @@ use core::{future, pin::pin};
 ///
 /// The deadline bounds each wait for a peer, not a whole operation. Under
 /// [`Algorithm::Tree`](crate::group::Algorithm::Tree), a rank whose deadline has passed may wait as
-/// long again for the others to say whom they wait for.
+/// long again for the others to say whom they wait for. That wait begins at round 0. A policy that
+/// allows it no time has the nearest peer blamed, which may only be waiting for another.
 pub trait Watch: Wait {
     /// Whether `rank` is known to be dead. It is asked before each pause about every rank that the
     /// wait could be for, so a costly answer should be looked up only now and then.
@@ -166,13 +167,18 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
             }
             let peer = &self.peers[index];
             let absent = peer.agreement.partner && !peer.agreement.has_called;
-            if absent || rank == awaited || needs_all {
+            let needed = absent || rank == awaited || needs_all;
+            // A peer that failed before this operation keeps every rank from finishing it.
+            let counts =
+                |failure: &Failure| needed || failure.call.number() < self.member.call.number();
+            findings.notice =
+                findings.notice.or(peer.records.notice(self.member.ranks)?.filter(counts));
+            if needed {
                 // The link does not look for a restart while it has part of a message to give.
                 if fault.is_none() && peer.rx.peer_has_restarted()? {
                     fault = Some(Fault::Restarted);
                 }
                 findings.absent = findings.absent.or(absent.then_some(rank));
-                findings.notice = findings.notice.or(peer.records.notice(self.member.ranks)?);
                 let fault = fault.or_else(|| self.watch.is_gone(rank).then_some(Fault::PeerGone));
                 findings.lost = findings.lost.or(fault.map(|fault| (rank, fault)));
             }
