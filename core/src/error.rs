@@ -1,7 +1,8 @@
 //! What can go wrong, with what was expected and what was seen. "Not ready yet" is no error.
 
 use crate::protocol::{Proof, Protocol, Unsound};
-use crate::{Invalid, Setting, link::Side};
+use crate::wire::{fault, header};
+use crate::{Invalid, Setting, side::Side};
 use core::{convert::Infallible, fmt};
 
 /// Why an operation failed. `E` is the [`Window::Error`](crate::window::Window::Error).
@@ -128,11 +129,11 @@ impl<E: fmt::Debug + fmt::Display> core::error::Error for Error<E> {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-// Numbered as in the control block, which makes `to_word` next to no code.
+// The variants are in the order of their codes, so that `to_word` compiles to almost nothing.
 #[repr(u8)]
 pub enum Fault {
     /// The peer's process ended.
-    PeerGone = 1,
+    PeerGone = fault::PEER_GONE,
     /// The peer restarted.
     Restarted,
     /// The peer aborted, with this code.
@@ -167,17 +168,19 @@ impl Fault {
     /// The fault as a word of the control block.
     pub(crate) const fn to_word(self) -> u32 {
         let kind = match self {
-            Self::PeerGone => 1,
-            Self::Restarted => 2,
-            Self::PeerAborted(_) => 3,
-            Self::Aborted(_) => 4,
-            Self::LinkDown => 5,
-            Self::Wiped => 6,
-            Self::Corrupt => 7,
-            Self::Abandoned => 8,
-        };
+            Self::PeerGone => fault::PEER_GONE,
+            Self::Restarted => fault::RESTARTED,
+            Self::PeerAborted(_) => fault::PEER_ABORTED,
+            Self::Aborted(_) => fault::ABORTED,
+            Self::LinkDown => fault::LINK_DOWN,
+            Self::Wiped => fault::WIPED,
+            Self::Corrupt => fault::CORRUPT,
+            Self::Abandoned => fault::ABANDONED,
+        } as u32;
         match self {
-            Self::PeerAborted(code) | Self::Aborted(code) => kind | (code as u32) << 8,
+            Self::PeerAborted(code) | Self::Aborted(code) => {
+                kind | (code as u32) << fault::CODE_SHIFT
+            }
             _ => kind,
         }
     }
@@ -185,14 +188,14 @@ impl Fault {
     /// Reads [`Fault::to_word`].
     pub(crate) const fn from_word(word: u32) -> Option<Self> {
         Some(match word.to_le_bytes() {
-            [1, 0, 0, 0] => Self::PeerGone,
-            [2, 0, 0, 0] => Self::Restarted,
-            [3, code, 0, 0] => Self::PeerAborted(code),
-            [4, code, 0, 0] => Self::Aborted(code),
-            [5, 0, 0, 0] => Self::LinkDown,
-            [6, 0, 0, 0] => Self::Wiped,
-            [7, 0, 0, 0] => Self::Corrupt,
-            [8, 0, 0, 0] => Self::Abandoned,
+            [fault::PEER_GONE, 0, 0, 0] => Self::PeerGone,
+            [fault::RESTARTED, 0, 0, 0] => Self::Restarted,
+            [fault::PEER_ABORTED, code, 0, 0] => Self::PeerAborted(code),
+            [fault::ABORTED, code, 0, 0] => Self::Aborted(code),
+            [fault::LINK_DOWN, 0, 0, 0] => Self::LinkDown,
+            [fault::WIPED, 0, 0, 0] => Self::Wiped,
+            [fault::CORRUPT, 0, 0, 0] => Self::Corrupt,
+            [fault::ABANDONED, 0, 0, 0] => Self::Abandoned,
             _ => return None,
         })
     }
@@ -299,7 +302,7 @@ pub enum HeaderError {
     Features(u32),
     /// It is this kind of window, and not the kind that was asked for.
     Kind(WindowKind),
-    /// It heads the inbox of this side, where the other's should be.
+    /// It belongs to this side's inbox, but the other side's was expected.
     Side(Side),
 }
 
@@ -330,9 +333,9 @@ pub struct WindowKind(pub(crate) u8);
 
 impl WindowKind {
     /// A [link](crate::link).
-    pub const LINK: Self = Self(1);
+    pub const LINK: Self = Self(header::KIND_LINK);
     /// A [group](crate::group).
-    pub const GROUP: Self = Self(2);
+    pub const GROUP: Self = Self(header::KIND_GROUP);
 }
 
 impl fmt::Display for WindowKind {

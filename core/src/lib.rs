@@ -77,9 +77,12 @@ pub mod qualify;
 pub mod ring;
 pub mod sentinel;
 mod setting;
+mod side;
 mod simd;
 pub mod wait;
 pub mod window;
+#[doc(hidden)]
+pub mod wire;
 mod word;
 
 pub use error::{Awaited, Error, Fault, HeaderError, Stall, WindowKind};

@@ -7,22 +7,11 @@
 //! The tests take the place of a session: they overwrite the first 512 B of each inbox's slots.
 
 use crate::window::Window;
+use crate::wire::qualify::{
+    AREA, COMMAND, COUNT_BITS, MARK, NUMBER_MASK, READ, REPLY, SERIAL_SHIFT, WRITE,
+};
 use crate::{block, word};
 
-/// The command stands where a greeting's terms do, so that an end that attaches withdraws it.
-const COMMAND: usize = 260;
-/// The last test's two counts, and a hash of them and the command that they answer.
-const REPLY: usize = 288;
-const AREA: usize = 512;
-
-// A command is the mark, a 16-bit serial number, the peer's role and the test's number.
-const MARK: u32 = 0xA5 << 24;
-const READ: u32 = 1 << 6;
-const WRITE: u32 = 2 << 6;
-const NUMBER: u32 = READ - 1;
-
-/// A value holds the test's number above this many bits of count, so later tests write larger ones.
-const COUNT_BITS: u32 = 26;
 /// The most writes or reads between two looks at the command or the clock.
 const BURST: u32 = 32;
 
@@ -95,20 +84,26 @@ pub struct Tally {
 struct Run {
     test: Test,
     steps: u32,
-    /// The newest value seen, and the newest that was counted as a violation.
-    seen: u32,
-    blamed: u32,
+    last_seen: u32,
+    last_violation: u32,
     tally: Tally,
 }
 
 impl Run {
     const fn new(test: Test) -> Self {
-        Self { test, steps: 0, seen: 0, blamed: 0, tally: Tally { samples: 0, violations: 0 } }
+        Self {
+            test,
+            steps: 0,
+            last_seen: 0,
+            last_violation: 0,
+            tally: Tally { samples: 0, violations: 0 },
+        }
     }
 
     fn write<W: Window>(&mut self, outbox: &W) -> Result<(), W::Error> {
-        let (width, mut blocks) = (self.test.width(), [0; 2 * block::MAX_SIZE]);
-        // Blocks that are made first can go back to back, so that a reader often cuts into one.
+        let width = self.test.width();
+        // Fill all blocks first, so the writes go back to back and a reader often overlaps one.
+        let mut blocks = [0; 2 * block::MAX_SIZE];
         let blocks = word::range_mut(&mut blocks, 0, width * BURST as usize);
         for block in blocks.chunks_mut(width.max(4)) {
             // The count stops at its end: one that wrapped would look older.
@@ -128,6 +123,7 @@ impl Run {
             }
             let (payload, flag) = word::split(block, width - 4);
             outbox.write(AREA, payload)?;
+            // The barrier under test: payload before flag. Pairs with the acquire in `sample`.
             if promise == Promise::Ordered { outbox.release() } else { outbox.fence() }?;
             outbox.store(AREA + payload.len(), word::from_bytes(flag))?;
         }
@@ -142,12 +138,12 @@ impl Run {
             if value == word::ONES || value == 0 {
                 continue;
             }
-            if value != self.seen {
-                self.seen = value;
+            if value != self.last_seen {
+                self.last_seen = value;
                 self.tally.samples += 1;
             }
-            if broken && value != self.blamed {
-                self.blamed = value;
+            if broken && value != self.last_violation {
+                self.last_violation = value;
                 self.tally.violations += 1;
             }
         }
@@ -157,6 +153,7 @@ impl Run {
     /// Looks once. Returns the write that it caught, or zero, and whether that broke the promise.
     fn sample<W: Window>(&self, inbox: &W, block: &mut [u8]) -> Result<(u32, bool), W::Error> {
         let last = self.test.width() - 4;
+        // Each load comes before every later read. Pairs with the barrier under test, in `write`.
         let load = |at| inbox.load(AREA + at).and_then(|value| inbox.acquire().map(|()| value));
         let current = |value: u32| if value >> COUNT_BITS == self.test.0 { value } else { 0 };
         if last == 0 {
@@ -164,12 +161,14 @@ impl Run {
             return Ok((value, value != value.rotate_left(8)));
         }
         if self.test.promise() != Promise::Atomic {
-            let (flag, payload) = (current(load(last)?), word::range_mut(block, 0, last));
+            let flag = current(load(last)?);
+            let payload = word::range_mut(block, 0, last);
             inbox.read(AREA, payload)?;
             return Ok((flag, payload.chunks_exact(4).any(|bytes| word::from_bytes(bytes) < flag)));
         }
-        // There and back, since the parts of a write may land in any order.
-        let (middle, mut newest) = (self.steps.wrapping_mul(4) as usize & last, 0);
+        // Read forwards and then backwards, since the parts of a write may land in any order.
+        let middle = self.steps.wrapping_mul(4) as usize & last;
+        let mut newest = 0;
         for at in [0, middle, last, middle, 0] {
             let value = load(at)?;
             if value < newest {
@@ -181,13 +180,15 @@ impl Run {
     }
 }
 
-/// What proves a reply whole and fresh, whatever the path does to the order of its words.
-const fn seal(command: u32, tally: Tally) -> u32 {
+/// The check word of a reply. It proves the reply whole and fresh in any order of arrival.
+const fn reply_check(command: u32, tally: Tally) -> u32 {
     word::fold(word::fold(word::fold(MARK, command), tally.samples), tally.violations)
 }
 
 fn clear<W: Window>(inbox: &W) -> Result<(), W::Error> {
     inbox.fill(AREA, block::MAX_SIZE, 0)?;
+    // Finish clearing before the next command or reply lets the other end write here. No barrier
+    // pairs with this: that end writes only in answer to what it has read.
     inbox.complete()
 }
 
@@ -226,9 +227,9 @@ impl<W: Window> Peer<W> {
 
     /// Does a short burst of what a tester asks, and says whether one asks anything.
     ///
-    /// It takes 1 KiB of stack. If no tester asks, it costs one read. Once it has returned `true`, call it, and leave the link
-    /// alone, until it returns `false`: when the tester has finished, or another end attaches in
-    /// its place.
+    /// It needs 1 KiB of stack. If no tester asks, it costs one read. Once it has returned `true`,
+    /// leave the link alone and keep calling it. It returns `false` again when the tester has
+    /// finished, or when another end attaches in the tester's place.
     pub fn step(&mut self) -> Result<bool, W::Error> {
         let command = self.inbox.load(COMMAND)?;
         if command >> 24 != MARK >> 24 {
@@ -236,14 +237,15 @@ impl<W: Window> Peer<W> {
             return Ok(false);
         }
         if command != self.command {
-            let tally = core::mem::replace(&mut self.run, Run::new(Test(command & NUMBER))).tally;
+            let tally =
+                core::mem::replace(&mut self.run, Run::new(Test(command & NUMBER_MASK))).tally;
             self.command = command;
             if command & (READ | WRITE) == 0 {
                 clear(&self.inbox)?;
             }
             self.outbox.store(REPLY, tally.samples)?;
             self.outbox.store(REPLY + 4, tally.violations)?;
-            self.outbox.store(REPLY + 8, seal(command, tally))?;
+            self.outbox.store(REPLY + 8, reply_check(command, tally))?;
             self.outbox.notify()?;
         }
         match command & (READ | WRITE) {
@@ -255,7 +257,7 @@ impl<W: Window> Peer<W> {
     }
 }
 
-/// The end that leads. It never blocks, and leaves it to the caller how long a test runs.
+/// The end that leads. It never blocks, and the caller decides how long a test runs.
 ///
 /// ```
 /// use dataflag_core::qualify::{Peer, Test, Tester};
@@ -295,26 +297,30 @@ impl<W: Window> Tester<W> {
     ///
     /// Both inboxes must be formatted, and no other end may be attached in this one's place.
     pub fn new(inbox: W, outbox: W, entropy: u16) -> Result<Self, W::Error> {
-        let command = MARK | u32::from(entropy) << 8;
+        let command = MARK | u32::from(entropy) << SERIAL_SHIFT;
         let mut tester = Self { inbox, outbox, command, role: READ, run: Run::new(Test(0)) };
         tester.inbox.fill(REPLY, 12, 0)?;
+        // Finish clearing before the first command, as in `clear`.
         tester.inbox.complete()?;
         tester.stop()?;
         Ok(tester)
     }
 
-    fn ask(&mut self, what: u32) -> Result<(), W::Error> {
-        self.command = MARK | (self.command + 0x100) & 0x00FF_FF00 | what;
+    /// Sends a command under the next serial number.
+    fn ask(&mut self, role_and_test: u32) -> Result<(), W::Error> {
+        let serial = ((self.command >> SERIAL_SHIFT) as u16).wrapping_add(1);
+        self.command = MARK | u32::from(serial) << SERIAL_SHIFT | role_and_test;
         self.outbox.store(COMMAND, self.command)?;
         self.outbox.notify()
     }
 
     /// Starts a test of this end's writes if `outbound`, and of the peer's otherwise.
     ///
-    /// The peer must have [answered](Self::answer) the call before.
+    /// The peer must have [answered](Self::answer) the previous call.
     pub fn start(&mut self, test: Test, outbound: bool) -> Result<(), W::Error> {
         clear(&self.inbox)?;
-        (self.role, self.run) = (if outbound { READ } else { WRITE }, Run::new(test));
+        self.role = if outbound { READ } else { WRITE };
+        self.run = Run::new(test);
         self.ask(self.role | test.0)
     }
 
@@ -336,7 +342,7 @@ impl<W: Window> Tester<W> {
     pub fn answer(&self) -> Result<Option<Tally>, W::Error> {
         let load = |index: usize| self.inbox.load(REPLY + index * 4);
         let tally = Tally { samples: load(0)?, violations: load(1)? };
-        let answered = load(2)? == seal(self.command, tally);
+        let answered = load(2)? == reply_check(self.command, tally);
         Ok(answered.then_some(if self.role == READ { tally } else { self.run.tally }))
     }
 

@@ -71,8 +71,10 @@ pub(crate) const fn align(value: usize, unit: usize) -> usize {
     (value + unit - 1) & !(unit - 1)
 }
 
+pub(crate) const FOLD_FACTOR: u32 = 0x9E37_79B1;
+
 /// Folds `word` into `hash`. For either argument fixed, it is a bijection of the other.
 pub(crate) const fn fold(hash: u32, word: u32) -> u32 {
-    let mixed = (hash ^ word).wrapping_mul(0x9E37_79B1);
+    let mixed = (hash ^ word).wrapping_mul(FOLD_FACTOR);
     mixed ^ mixed >> 15
 }

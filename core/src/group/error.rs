@@ -1,7 +1,7 @@
 //! Why a group's operation fails, and which rank is to blame.
 
 use super::Call;
-use crate::{Awaited, Fault, word};
+use crate::{Awaited, Fault, wire::group as wire, word};
 use core::{convert::Infallible, fmt};
 
 /// Why a call on a group failed. `E` is the [`Window::Error`](crate::window::Window::Error).
@@ -185,53 +185,58 @@ pub enum Cause {
 
 impl Failure {
     /// Its bytes on the wire.
-    pub(super) const SIZE: usize = 60;
-    const CALL: usize = 8;
-    const THEIRS: usize = Self::CALL + Call::SIZE;
-    const CHECK: usize = Self::THEIRS + Call::SIZE;
+    pub(super) const SIZE: usize = wire::FAILURE_CHECK + 4;
 
     /// The failure under a check word that `key` goes into, so that it needs no order to arrive in.
     pub(super) fn to_bytes(self, key: u32) -> [u8; Self::SIZE] {
         let mut bytes = [0; Self::SIZE];
         let cause = match self.cause {
             Cause::Disagrees(theirs) => {
-                bytes[Self::THEIRS..Self::CHECK].copy_from_slice(&theirs.to_bytes());
-                1
+                bytes[wire::FAILURE_THEIRS..wire::FAILURE_CHECK]
+                    .copy_from_slice(&theirs.to_bytes());
+                wire::CAUSE_DISAGREES
             }
-            Cause::Absent => 2,
-            Cause::Stalled(_) => 3,
-            Cause::Abandoned => 4,
-            Cause::Overflow => 5,
+            Cause::Absent => wire::CAUSE_ABSENT,
+            Cause::Stalled(_) => wire::CAUSE_STALLED,
+            Cause::Abandoned => wire::CAUSE_ABANDONED,
+            Cause::Overflow => wire::CAUSE_OVERFLOW,
             Cause::Broken(fault) => {
-                word::put(&mut bytes, 4, fault.to_word());
-                6
+                word::put(&mut bytes, wire::FAILURE_FAULT, fault.to_word());
+                wire::CAUSE_BROKEN
             }
         };
         bytes[..3].copy_from_slice(&[cause, self.rank as u8, self.witness as u8]);
-        bytes[Self::CALL..Self::THEIRS].copy_from_slice(&self.call.to_bytes());
+        bytes[wire::FAILURE_CALL..wire::FAILURE_THEIRS].copy_from_slice(&self.call.to_bytes());
         let check = Self::check(&bytes, key);
-        word::put(&mut bytes, Self::CHECK, check);
+        word::put(&mut bytes, wire::FAILURE_CHECK, check);
         bytes
     }
 
     /// Reads [`Failure::to_bytes`], if all of it is there and under `key`.
     pub(super) fn from_bytes(bytes: &[u8; Self::SIZE], key: u32) -> Option<Self> {
         let cause = match bytes[0] {
-            1 => Cause::Disagrees(Call::from_bytes(&bytes[Self::THEIRS..])),
-            2 => Cause::Absent,
-            3 => Cause::Stalled(None),
-            4 => Cause::Abandoned,
-            5 => Cause::Overflow,
-            6 => Cause::Broken(Fault::from_word(word::at(bytes, 4))?),
+            wire::CAUSE_DISAGREES => {
+                Cause::Disagrees(Call::from_bytes(&bytes[wire::FAILURE_THEIRS..]))
+            }
+            wire::CAUSE_ABSENT => Cause::Absent,
+            wire::CAUSE_STALLED => Cause::Stalled(None),
+            wire::CAUSE_ABANDONED => Cause::Abandoned,
+            wire::CAUSE_OVERFLOW => Cause::Overflow,
+            wire::CAUSE_BROKEN => {
+                Cause::Broken(Fault::from_word(word::at(bytes, wire::FAILURE_FAULT))?)
+            }
             _ => return None,
         };
         let (rank, witness) = (bytes[1].into(), bytes[2].into());
-        let failure = Self { rank, cause, witness, call: Call::from_bytes(&bytes[Self::CALL..]) };
-        (word::at(bytes, Self::CHECK) == Self::check(bytes, key)).then_some(failure)
+        let failure =
+            Self { rank, cause, witness, call: Call::from_bytes(&bytes[wire::FAILURE_CALL..]) };
+        (word::at(bytes, wire::FAILURE_CHECK) == Self::check(bytes, key)).then_some(failure)
     }
 
     fn check(bytes: &[u8], key: u32) -> u32 {
-        (0..Self::CHECK).step_by(4).fold(key, |hash, at| word::fold(hash, word::at(bytes, at)))
+        (0..wire::FAILURE_CHECK)
+            .step_by(4)
+            .fold(key, |hash, at| word::fold(hash, word::at(bytes, at)))
     }
 }
 

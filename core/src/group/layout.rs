@@ -1,34 +1,14 @@
 //! Where everything lies in a rank's inbox, and the header that says so.
 //!
 //! An inbox is a header, the owner's control block, and a *lane* for each peer. A lane is the inbox
-//! of a link with that peer, the peer's records, and its two LLA2A halves.
+//! of a link with that peer, the peer's records, and its two LLA2A slots.
 
 use super::{Argument, Error, mesh::STAGE};
+use crate::link::header::{encode, parse, publish, read_checked, withdraw};
 use crate::protocol::Protocol;
+use crate::wire::group::{LANES, RECORDS_SIZE, STATE};
+use crate::wire::header::{self, Words};
 use crate::{HeaderError, WindowKind, link, ring, window::Window, word};
-
-// The control block, written by the inbox's owner.
-pub(super) const STATE: usize = 128;
-/// The rank that the owner last had to wait for, plus one.
-pub(super) const AWAITED: usize = 132;
-pub(super) const CALL: usize = 136;
-/// The number of the owner's latest life, and its job in 8 B.
-pub(super) const LIFE: usize = 160;
-pub(super) const JOB: usize = 168;
-/// The last failure, which no format or join clears.
-pub(super) const FAILURE: usize = 192;
-
-/// Where the lanes start. Every part of a lane starts at a multiple of this, too.
-const LANES: usize = 512;
-/// The room for a peer's records, between a lane's link and its LLA2A halves.
-const RECORDS_SIZE: usize = 128;
-// The records.
-pub(super) const NOTICE: usize = 0;
-pub(super) const VOTE: usize = 64;
-pub(super) const ANSWER: usize = 96;
-
-const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
-const VERSION: u32 = 1;
 
 /// The size, protocol and geometry of a group.
 ///
@@ -111,7 +91,7 @@ impl Layout {
         self.inbox_size().saturating_mul(self.ranks)
     }
 
-    /// The ring of one peer's LLA2A messages, whose two slots are the halves.
+    /// The ring of one peer's LLA2A messages.
     pub(super) const fn lla2a(&self) -> ring::Layout {
         ring::Layout { protocol: Protocol::LL, slots: 2, slot_size: self.lla2a_size, ..self.link }
     }
@@ -181,59 +161,30 @@ pub struct Header {
 impl Header {
     /// Reads and validates the header at the start of `window`.
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
-        // A link's reader checks all that headers have in common before it looks at the kind.
-        match link::Header::read(window) {
-            Err(crate::Error::Header(HeaderError::Kind(WindowKind::GROUP))) => {}
-            Err(error) => return Err(error.into()),
-            Ok(_) => return Err(crate::Error::Header(HeaderError::Kind(WindowKind::LINK)).into()),
-        }
-        let mut bytes = [0; 64];
-        window.read(0, &mut bytes).map_err(Error::window)?;
-        let word = |index: usize| word::at(&bytes, index * 4);
-        let header = Protocol::from_word(word(3)).map(|protocol| {
-            let link = link::Layout::new(protocol, word(4) as usize, word(5) as usize)
-                .with_cache_line(usize::from(word(6) as u16))
-                .with_epochs((word(6) >> 16) as u8, word(7));
-            let layout = Layout { ranks: word(9) as usize, link, lla2a_size: word(10) as usize };
-            Self { rank: (word(1) >> 24) as usize, layout }
-        });
-        let valid = |header: &Self| {
-            header.layout.check().is_ok()
-                && header.rank < header.layout.ranks
-                && header.words() == core::array::from_fn(word)
-        };
-        header.filter(valid).ok_or(crate::Error::Header(HeaderError::Damaged).into())
+        let words = read_checked(window).map_err(Error::window)?;
+        Ok(words.and_then(Self::from_words).map_err(crate::Error::Header)?)
     }
 
-    fn words(&self) -> [u32; 16] {
-        let Layout { ranks, link, lla2a_size } = self.layout;
-        let mut words = [0; 16];
-        words[..11].copy_from_slice(&[
-            MAGIC,
-            VERSION | u32::from(WindowKind::GROUP.0) << 16 | (self.rank as u32) << 24,
-            0,
-            link.protocol.to_word(),
-            link.slots as u32,
-            link.slot_size as u32,
-            link.cache_line as u32 | u32::from(link.epoch_bits) << 16,
-            link.start_epoch,
-            self.layout.inbox_size() as u32,
-            ranks as u32,
-            lla2a_size as u32,
-        ]);
-        let digest = words[2..15].iter().fold(MAGIC, |hash, &word| word::fold(hash, word));
-        words[15] = word::fold(digest, words[1]);
+    fn from_words(words: Words) -> Result<Self, HeaderError> {
+        let (rank, link) = parse(&words, WindowKind::GROUP)?;
+        let ranks = words.get(header::RANKS) as usize;
+        let layout = Layout { ranks, link, lla2a_size: words.get(header::LLA2A_SIZE) as usize };
+        let found = Self { rank: rank.into(), layout };
+        // Encoding it again checks the inbox's size, and that the reserved bits are zero.
+        let fields = header::IDENTITY / 4..header::CHECK / 4;
+        let valid = layout.check().is_ok()
+            && found.rank < ranks
+            && found.words().0[fields.clone()] == words.0[fields];
+        valid.then_some(found).ok_or(HeaderError::Damaged)
+    }
+
+    fn words(&self) -> Words {
+        let layout = &self.layout;
+        let mut words =
+            encode(WindowKind::GROUP, self.rank as u8, &layout.link, layout.inbox_size());
+        words.set(header::RANKS, layout.ranks as u32);
+        words.set(header::LLA2A_SIZE, layout.lla2a_size as u32);
         words
-    }
-
-    fn write<W: Window>(&self, window: &W) -> Result<(), W::Error> {
-        window.store(STATE, 0)?;
-        for (index, word) in self.words().into_iter().enumerate().skip(1) {
-            window.store(index * 4, word)?;
-        }
-        window.fence()?;
-        window.store(0, MAGIC)?;
-        window.notify()
     }
 }
 
@@ -243,8 +194,8 @@ impl Header {
 pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
     layout.validate()?;
     layout.inbox(window, layout.ranks - 1)?;
-    // Whoever finds rank 0's header valid then finds the others too.
-    window.store(0, 0).map_err(Error::window)?;
+    // Rank 0's header is cleared first and written last: while it is valid, so are the others.
+    window.store(header::MAGIC, 0).map_err(Error::window)?;
     (0..layout.ranks)
         .rev()
         .try_for_each(|rank| format_inbox(&layout.inbox(window, rank)?, rank, layout))
@@ -261,10 +212,11 @@ pub fn format_inbox<W: Window>(
     if window.size() < layout.inbox_size() {
         return Err(short(layout.inbox_size(), window));
     }
-    window.store(0, 0).and_then(|()| window.fence()).map_err(Error::window)?;
+    withdraw(window).map_err(Error::window)?;
     for peer in (0..layout.ranks).filter(|&peer| peer != rank) {
         let areas = layout.areas(window, rank, peer)?;
         link::format_inbox(&areas.link, side(rank, peer), &layout.link)?;
     }
-    Header { rank, layout: *layout }.write(window).map_err(Error::window)
+    window.store(STATE, 0).map_err(Error::window)?;
+    publish(window, &Header { rank, layout: *layout }.words()).map_err(Error::window)
 }

@@ -1,7 +1,7 @@
 //! What a rank's inbox shows to an observer. Nothing here writes.
 
-use super::{Call, Error, Failure, Header, layout};
-use crate::{link, window::Window, word};
+use super::{Call, Error, Failure, Header};
+use crate::{link, window::Window, wire::group as wire, word};
 
 named! {
     /// What a rank was last doing. It stays so after the rank's death.
@@ -55,13 +55,13 @@ impl Status {
     /// Reads the inbox at the start of `window`.
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
         let header = Header::read(window)?;
-        let mut bytes = [0; layout::FAILURE + Failure::SIZE];
+        let mut bytes = [0; wire::FAILURE + Failure::SIZE];
         window.read(0, &mut bytes).map_err(Error::window)?;
         let word = |at| word::at(&bytes, at) as usize;
-        let state = State::ALL.get(word(layout::STATE)).copied().unwrap_or(State::Absent);
-        let call = Call::from_bytes(&bytes[layout::CALL..]);
+        let state = State::ALL.get(word(wire::STATE)).copied().unwrap_or(State::Absent);
+        let call = Call::from_bytes(&bytes[wire::CALL..]);
         let waits = matches!(state, State::Joining | State::Busy);
-        let awaited = word(layout::AWAITED).checked_sub(1);
+        let awaited = word(wire::AWAITED).checked_sub(1);
         let mut terms = None;
         if let Some(peer) = (0..header.layout.ranks).find(|&peer| peer != header.rank) {
             let link = link::Status::read(&header.layout.areas(window, header.rank, peer)?.link)?;
@@ -69,7 +69,7 @@ impl Status {
         }
         // A rank that does not offer the extensions leaves a former life's job in place.
         let names_job = state != State::Absent && terms.is_none_or(link::Terms::extends_groups);
-        let job = bytes[layout::JOB..].first_chunk().map_or(0, |job| u64::from_le_bytes(*job));
+        let job = bytes[wire::JOB..].first_chunk().map_or(0, |job| u64::from_le_bytes(*job));
         Ok(Self {
             header,
             state,

@@ -11,10 +11,11 @@
 
 use super::end::{End, Ring};
 use super::header::short;
-use super::{Config, Header, Receiver, Sender, Side, Terms, map};
+use super::{Config, Header, Receiver, Sender, Side, Terms};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Order, Window};
+use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, HeaderError, Stall, word};
 use core::marker::PhantomData;
 
@@ -138,9 +139,9 @@ impl<W: Window, P: Choice> Attach<W, P> {
         // In one window, side a's header says where side b's inbox starts.
         let side = if self.joined { Side::A } else { self.side };
         let header = match Self::EXPECTED.map(|expected| Header { side, ..expected }) {
-            Some(header) => match header.heads(&self.inbox)? {
+            Some(header) => match header.matches(&self.inbox)? {
                 Ok(true) => header,
-                Ok(false) => return Err(header.refusal(&self.inbox)?),
+                Ok(false) => return Err(header.difference(&self.inbox)?),
                 Err(unformatted) => return self.await_format(unformatted),
             },
             None => match self.find_header(side)? {
@@ -158,7 +159,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
             Error::Invalid(_) => Error::Header(HeaderError::Damaged),
             other => other,
         })?;
-        if word::align(ring.end(), map::RING) != header.inbox_size {
+        if word::align(ring.end(), wire::RING) != header.inbox_size {
             return Err(Error::Header(HeaderError::Damaged));
         }
         self.config.check_as(ring.choice, &header.layout, &inbox, &outbox)?;
@@ -228,7 +229,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
         if nonce == 0 {
             return Ok(None);
         }
-        let seen = self.inbox.load(inbox_at + map::NONCE)?;
+        let seen = self.inbox.load(inbox_at + wire::NONCE)?;
         if seen == nonce {
             return Ok(None);
         }
@@ -280,20 +281,20 @@ impl<W: Window, P: Choice> Attach<W, P> {
         outbox: &W,
         own: Terms,
     ) -> Result<(Terms, bool), W::Error> {
-        let (hello, terms) = (inbox.load(map::HELLO)?, Terms(inbox.load(map::TERMS)?));
-        let (echo, answer) = (inbox.load(map::ECHO)?, inbox.load(map::AGREED)?);
+        let (hello, terms) = (inbox.load(wire::HELLO)?, Terms(inbox.load(wire::TERMS)?));
+        let (echo, answer) = (inbox.load(wire::ECHO)?, inbox.load(wire::AGREED)?);
         inbox.acquire()?;
 
         let fresh = self.progress.nonce == 0 || self.progress.digest != header.digest;
         if fresh {
-            let mut nonce = inbox.load(map::NONCE)?.wrapping_add(self.config.entropy | 1);
+            let mut nonce = inbox.load(wire::NONCE)?.wrapping_add(self.config.entropy | 1);
             while word::is_blank(nonce) || nonce == echo {
                 nonce = nonce.wrapping_add(1);
             }
-            inbox.store(map::NONCE, nonce)?;
-            inbox.store(map::OWN_TERMS, own.0)?;
-            inbox.store(map::SENDER + map::SEAL, 0)?;
-            inbox.store(map::RECEIVER + map::SEAL, 0)?;
+            inbox.store(wire::NONCE, nonce)?;
+            inbox.store(wire::OWN_TERMS, own.0)?;
+            inbox.store(wire::SENDER + wire::SESSION, 0)?;
+            inbox.store(wire::RECEIVER + wire::SESSION, 0)?;
             inbox.complete()?;
             let inbox_at = if self.joined { self.side as usize * header.inbox_size } else { 0 };
             let (digest, first_hello) = (header.digest, hello);
@@ -303,22 +304,22 @@ impl<W: Window, P: Choice> Attach<W, P> {
 
         let progress = &mut self.progress;
         // A peer that was ready may have sent messages, whatever has become of it since.
-        if progress.stage == Stage::Ready && inbox.load(map::READY)? == progress.session {
+        if progress.stage == Stage::Ready && inbox.load(wire::READY)? == progress.session {
             return Ok((Terms(progress.terms), true));
         }
         let (ours, theirs) = (word::fold(progress.nonce, own.0), word::fold(hello, terms.0));
         let (a, b) = if self.side == Side::A { (ours, theirs) } else { (theirs, ours) };
-        let session = word::fold(word::fold(header.digest, a), b) >> 2 | 1 << 30;
+        let session = wire::session(header.digest, a, b);
         // A peer whose answer changed may have lost this end's greeting in a cold start.
         if session != progress.session || answer != progress.answer {
             (progress.session, progress.answer) = (session, answer);
             (progress.terms, progress.stage) = (terms.0, Stage::Greeted);
             outbox.fence()?;
-            outbox.store(map::TERMS, own.0)?;
-            outbox.store(map::HELLO, progress.nonce)?;
+            outbox.store(wire::TERMS, own.0)?;
+            outbox.store(wire::HELLO, progress.nonce)?;
             outbox.fence()?;
-            outbox.store(map::ECHO, hello)?;
-            outbox.store(map::AGREED, session)?;
+            outbox.store(wire::ECHO, hello)?;
+            outbox.store(wire::AGREED, session)?;
             outbox.notify()?;
         }
 
@@ -342,14 +343,14 @@ impl<W: Window, P: Choice> Attach<W, P> {
         let (session, end) = (progress.session, receiving.end());
         if progress.stage == Stage::Greeted {
             // Only now is the peer done with how the former session ended.
-            outbox.store(map::CLOSE, 0)?;
-            outbox.store(map::ABORT, 0)?;
+            outbox.store(wire::CLOSE, 0)?;
+            outbox.store(wire::ABORT, 0)?;
             outbox.fence()?;
             if sending.guarantees().order() == Order::None {
-                outbox.fill(map::CREDIT, end - map::CREDIT, session)?;
+                outbox.fill(wire::CREDIT, end - wire::CREDIT, session)?;
                 outbox.notify()?;
             }
-            (progress.stage, progress.washed) = (Stage::Agreed, map::CREDIT);
+            (progress.stage, progress.washed) = (Stage::Agreed, wire::CREDIT);
         }
         if progress.stage == Stage::Agreed {
             while receiving.guarantees().order() == Order::None && progress.washed < end {
@@ -359,19 +360,19 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 progress.washed += 4;
             }
             inbox.acquire()?;
-            inbox.store(map::CREDIT, 0)?;
-            inbox.fill(map::SENDER + map::COUNT, map::FAULT - map::COUNT, 0)?;
-            inbox.fill(map::RECEIVER + map::COUNT, map::FAULT - map::COUNT, 0)?;
+            inbox.store(wire::CREDIT, 0)?;
+            inbox.fill(wire::SENDER + wire::COUNT, wire::FAULT - wire::COUNT, 0)?;
+            inbox.fill(wire::RECEIVER + wire::COUNT, wire::FAULT - wire::COUNT, 0)?;
             receiving.scrub(inbox)?;
-            outbox.store(map::READY, session)?;
+            outbox.store(wire::READY, session)?;
             outbox.notify()?;
             progress.stage = Stage::Ready;
         }
-        if inbox.load(map::READY)? != session {
+        if inbox.load(wire::READY)? != session {
             return Ok(false);
         }
-        inbox.store(map::SENDER + map::SEAL, session)?;
-        inbox.store(map::RECEIVER + map::SEAL, session)?;
+        inbox.store(wire::SENDER + wire::SESSION, session)?;
+        inbox.store(wire::RECEIVER + wire::SESSION, session)?;
         inbox.complete()?;
         progress.stage = Stage::Done;
         Ok(true)

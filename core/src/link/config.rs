@@ -2,6 +2,8 @@
 
 use crate::protocol::{Choice, Protocol};
 use crate::window::{Guarantees, Window};
+use crate::wire::link::{MARK_SHIFT, is_marked};
+use crate::wire::terms;
 use crate::{Error, Setting, ring::Layout};
 
 /// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
@@ -49,12 +51,12 @@ impl Config {
 
     /// Insists on a number of slots.
     pub const fn slots(self, slots: usize) -> Self {
-        Self { slots: Some(narrow(slots)), ..self }
+        Self { slots: Some(saturate(slots)), ..self }
     }
 
     /// Insists on a slot size.
     pub const fn slot_size(self, bytes: usize) -> Self {
-        Self { slot_size: Some(narrow(bytes)), ..self }
+        Self { slot_size: Some(saturate(bytes)), ..self }
     }
 
     /// States the guarantees of both directions, in place of the windows' own.
@@ -80,18 +82,18 @@ impl Config {
     /// Tells the peer that this end holds a file lock, whose release reveals its death.
     #[doc(hidden)]
     pub const fn holds_lock(self) -> Self {
-        Self { flags: self.flags | Terms::HOLDS_LOCK, ..self }
+        Self { flags: self.flags | terms::HOLDS_LOCK, ..self }
     }
 
     /// Tells the peer that this end is a rank that offers the extensions of the group format.
     #[doc(hidden)]
     pub const fn extends_groups(self) -> Self {
-        Self { flags: self.flags | Terms::EXTENDS_GROUPS, ..self }
+        Self { flags: self.flags | terms::EXTENDS_GROUPS, ..self }
     }
 
     /// Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
     pub const fn sleeps(self) -> Self {
-        Self { flags: self.flags | Terms::SLEEPS, ..self }
+        Self { flags: self.flags | terms::SLEEPS, ..self }
     }
 
     /// Mixes a random number into the nonce. Without one, the nonce counts up in the inbox.
@@ -115,8 +117,8 @@ impl Config {
         insist(Setting::SlotSize, self.slot_size, layout.slot_size)
     }
 
-    /// Refuses all that an end with these windows can tell is wrong before it meets its peer: a
-    /// setting that differs from `layout`, and a protocol that its own guarantees make unsound.
+    /// Makes the checks that need no peer: that every setting matches `layout`, and that the
+    /// protocol is sound under this end's own guarantees.
     #[doc(hidden)]
     pub fn check<W: Window>(
         &self,
@@ -138,8 +140,8 @@ impl Config {
         self.agrees_with(layout)?;
         let line = inbox.guarantees().weaker(outbox.guarantees()).cache_line();
         if line > layout.cache_line {
-            let (ours, header) = (line as u32, layout.cache_line as u32);
-            return Err(Error::Mismatch { setting: Setting::CacheLine, ours, header });
+            let header = layout.cache_line as u32;
+            return Err(Error::Mismatch { setting: Setting::CacheLine, ours: line as u32, header });
         }
         let own = self.terms(inbox, outbox);
         self.check_sound(choice, own.towards(own))
@@ -163,14 +165,13 @@ impl Config {
         let widest = crate::window::widest_write(outbox);
         let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(widest);
         let inbound = self.inbound.unwrap_or(inbox.guarantees());
-        Terms(
-            Terms::MARK | u32::from(self.flags) << 16 | inbound.to_bits() << 8 | outbound.to_bits(),
-        )
+        let flags = 1 << MARK_SHIFT | u32::from(self.flags) << terms::FLAGS_SHIFT;
+        Terms(flags | inbound.to_bits() << terms::INBOUND_SHIFT | outbound.to_bits())
     }
 }
 
-/// `value` as a word of the header, or else a word that no valid header has.
-const fn narrow(value: usize) -> u32 {
+/// `value` as a header's word. One that is too large becomes a word that no valid header has.
+const fn saturate(value: usize) -> u32 {
     if value as u64 > u32::MAX as u64 { u32::MAX } else { value as u32 }
 }
 
@@ -180,14 +181,12 @@ const fn narrow(value: usize) -> u32 {
 pub struct Terms(pub(super) u32);
 
 impl Terms {
-    const HOLDS_LOCK: u8 = 1;
-    const SLEEPS: u8 = 2;
-    const EXTENDS_GROUPS: u8 = 4;
-    /// The top two bits, which keep the word from being zero or all ones.
-    const MARK: u32 = 1 << 30;
-
     pub(super) fn from_word(word: u32) -> Option<Self> {
-        (word >> 30 == Self::MARK >> 30).then_some(Self(word))
+        is_marked(word).then_some(Self(word))
+    }
+
+    const fn has(self, flag: u8) -> bool {
+        (self.0 >> terms::FLAGS_SHIFT) as u8 & flag != 0
     }
 
     /// What it promises about its own writes.
@@ -199,22 +198,22 @@ impl Terms {
     /// What it promises about its view of its peer's writes.
     #[inline(always)]
     pub const fn inbound(self) -> Guarantees {
-        Guarantees::from_bits(self.0 >> 8)
+        Guarantees::from_bits(self.0 >> terms::INBOUND_SHIFT)
     }
 
     /// Whether it holds a file lock for as long as it lives.
     pub const fn holds_lock(self) -> bool {
-        (self.0 >> 16) as u8 & Self::HOLDS_LOCK != 0
+        self.has(terms::HOLDS_LOCK)
     }
 
     /// Whether it sleeps when idle.
     pub const fn sleeps(self) -> bool {
-        (self.0 >> 16) as u8 & Self::SLEEPS != 0
+        self.has(terms::SLEEPS)
     }
 
     /// Whether it is a rank that offers the extensions of the group format.
     pub(crate) const fn extends_groups(self) -> bool {
-        (self.0 >> 16) as u8 & Self::EXTENDS_GROUPS != 0
+        self.has(terms::EXTENDS_GROUPS)
     }
 
     /// The guarantees of the direction from this end to `receiver`: the weaker of the two.

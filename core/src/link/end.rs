@@ -1,10 +1,11 @@
 //! What a sender and a receiver have in common: the session, its faults, and waiting.
 
-use super::{Side, map, shortcut::Shortcut};
+use super::{Side, shortcut::Shortcut};
 use crate::wait::{Stop, Wait};
+use crate::wire::link as wire;
 use crate::{Error, Fault, protocol::Choice, ring::Cursor, window::Window, word};
 
-pub(super) type Ring<P> = Cursor<P, { map::RING }>;
+pub(super) type Ring<P> = Cursor<P, { wire::RING }>;
 
 /// One half of an attached end. `HALF` is its line of the control block.
 #[derive(Debug)]
@@ -67,7 +68,7 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     /// A lower bound on the messages that this direction's receiver has consumed.
     #[inline]
     pub(super) fn consumed(&self) -> u64 {
-        if HALF == map::SENDER { self.count - u64::from(self.pending) } else { self.count }
+        if HALF == wire::SENDER { self.count - u64::from(self.pending) } else { self.count }
     }
 
     /// Fails if a fault has latched.
@@ -85,7 +86,7 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
         trace!("side {} ends session {=u32:#x}: {}", self.side, self.session, fault);
         self.fault = Some(fault);
         // The fault is the news; failing to record it is not.
-        let _ = record(&self.inbox, HALF == map::RECEIVER, self.session, self.count as u32, fault);
+        let _ = record(&self.inbox, HALF == wire::RECEIVER, self.session, self.count as u32, fault);
         Error::Broken { fault, consumed: self.consumed() }
     }
 
@@ -97,11 +98,11 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
         if self.unsealed()?.is_some() {
             return Ok(());
         }
-        let word = map::stamp(self.session, code.into());
-        self.inbox.store(map::SENDER + map::STOP, word)?;
-        self.inbox.store(map::RECEIVER + map::STOP, word)?;
+        let word = wire::stamp(self.session, code.into());
+        self.inbox.store(wire::SENDER + wire::STOP, word)?;
+        self.inbox.store(wire::RECEIVER + wire::STOP, word)?;
         self.outbox.fence()?;
-        self.outbox.store(map::ABORT, word)?;
+        self.outbox.store(wire::ABORT, word)?;
         self.outbox.notify()
     }
 
@@ -110,9 +111,9 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     pub(super) fn tally(&mut self) -> Result<(), W::Error> {
         self.count += 1;
         if self.count as u32 == 0 {
-            self.inbox.store(HALF + map::COUNT_HIGH, (self.count >> 32) as u32)?;
+            self.inbox.store(HALF + wire::COUNT_HIGH, (self.count >> 32) as u32)?;
         }
-        self.inbox.store(HALF + map::COUNT, self.count as u32)
+        self.inbox.store(HALF + wire::COUNT, self.count as u32)
     }
 
     /// What happened to the inbox, if it no longer shows this session.
@@ -129,7 +130,7 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     /// After a poll that found nothing: looks for a reason, and shows that this half waits.
     #[inline(always)]
     fn diagnose(&self) -> Result<Option<Fault>, Error<W::Error>> {
-        match diagnose(&self.inbox, HALF == map::RECEIVER, self.session, self.count as u32)? {
+        match diagnose(&self.inbox, HALF == wire::RECEIVER, self.session, self.count as u32)? {
             Finding::Nothing => Ok(None),
             Finding::Closed => Err(Error::Closed),
             Finding::Fault(fault) => Ok(Some(fault)),
@@ -191,7 +192,7 @@ enum Finding {
 
 #[inline(always)]
 fn unsealed<W: Window>(inbox: &W, half: usize, session: u32) -> Result<Option<Fault>, W::Error> {
-    Ok(match inbox.load(half + map::SEAL)? {
+    Ok(match inbox.load(half + wire::SESSION)? {
         seal if seal == session => None,
         word::ONES => Some(Fault::LinkDown),
         _ => Some(Fault::Wiped),
@@ -199,8 +200,8 @@ fn unsealed<W: Window>(inbox: &W, half: usize, session: u32) -> Result<Option<Fa
 }
 
 fn beat<W: Window>(inbox: &W, half: usize) -> Result<(), W::Error> {
-    let beats = inbox.load(half + map::HEARTBEAT)?;
-    inbox.store(half + map::HEARTBEAT, beats.wrapping_add(1))
+    let beats = inbox.load(half + wire::HEARTBEAT)?;
+    inbox.store(half + wire::HEARTBEAT, beats.wrapping_add(1))
 }
 
 #[inline(never)]
@@ -210,22 +211,22 @@ fn diagnose<W: Window>(
     session: u32,
     count: u32,
 ) -> Result<Finding, W::Error> {
-    let half = if receiver { map::RECEIVER } else { map::SENDER };
-    let (closed, stopped) = (inbox.load(map::CLOSE)?, inbox.load(half + map::STOP)?);
-    let (aborted, agreed) = (inbox.load(map::ABORT)?, inbox.load(map::AGREED)?);
+    let half = if receiver { wire::RECEIVER } else { wire::SENDER };
+    let (closed, stopped) = (inbox.load(wire::CLOSE)?, inbox.load(half + wire::STOP)?);
+    let (aborted, agreed) = (inbox.load(wire::ABORT)?, inbox.load(wire::AGREED)?);
     // The seal is read last, so that a wipe or a dead link is not taken for a restart.
     inbox.acquire()?;
     if let Some(fault) = unsealed(inbox, half, session)? {
         return Ok(Finding::Fault(fault));
     }
-    if receiver && closed == map::stamp(session, count as u16) {
+    if receiver && closed == wire::stamp(session, count as u16) {
         return Ok(Finding::Closed);
     }
     beat(inbox, half)?;
-    inbox.store(half + map::WAITING, count.wrapping_add(1))?;
-    Ok(if let Some(code) = map::unstamp(session, stopped) {
+    inbox.store(half + wire::WAITING, count.wrapping_add(1))?;
+    Ok(if let Some(code) = wire::unstamp(session, stopped) {
         Finding::Fault(Fault::Aborted(code))
-    } else if let Some(code) = map::unstamp(session, aborted) {
+    } else if let Some(code) = wire::unstamp(session, aborted) {
         Finding::Fault(Fault::PeerAborted(code))
     } else if agreed != session {
         Finding::Fault(Fault::Restarted)
@@ -247,9 +248,9 @@ fn record<W: Window>(
     if matches!(fault, Fault::Wiped | Fault::LinkDown) {
         return Ok(());
     }
-    let half = if receiver { map::RECEIVER } else { map::SENDER };
-    inbox.store(half + map::FAULT, fault.to_word())?;
-    inbox.store(half + map::FAULT_COUNT, count)?;
-    inbox.store(half + map::FAULT_SESSION, session)?;
+    let half = if receiver { wire::RECEIVER } else { wire::SENDER };
+    inbox.store(half + wire::FAULT, fault.to_word())?;
+    inbox.store(half + wire::FAULT_COUNT, count)?;
+    inbox.store(half + wire::FAULT_SESSION, session)?;
     inbox.complete()
 }

@@ -1,22 +1,17 @@
-//! The header that makes an inbox describe itself.
+//! Reading and writing the header that describes an inbox. Groups share all but its last fields.
 
-use super::{Side, map};
+use super::Side;
 use crate::protocol::Protocol;
+use crate::wire::header::{self as wire, Words};
+use crate::wire::link::RING;
 use crate::{Error, HeaderError, WindowKind, ring::Layout, window::Window, word};
-
-const MAGIC: u32 = u32::from_le_bytes(*b"DFLG");
-const VERSION: u32 = 1;
-const LINK: u32 = WindowKind::LINK.0 as u32;
-const WORDS: usize = map::HEADER_SIZE / 4;
-/// The offset of the check word.
-const CHECK: usize = map::HEADER_SIZE - 4;
 
 impl Layout {
     /// The bytes of one inbox of a link: its ring, and 512 B before that.
     ///
     /// Like [`Layout::window_size`], it means nothing unless [`Layout::check`] passes.
     pub const fn inbox_size(&self) -> usize {
-        word::align(map::RING + self.ring_size(), map::RING)
+        word::align(RING + self.ring_size(), RING)
     }
 
     /// The bytes of a window that holds both inboxes of a link.
@@ -54,6 +49,9 @@ pub struct Header {
 
 impl Header {
     /// Reads and validates the header at the start of `window`.
+    ///
+    /// # Errors
+    /// [`Error::Header`] says why it is not the header of a link.
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
         let header = Self::decode(window)?.map_err(Error::Header)?;
         if header.layout.check().is_err() || header.layout.inbox_size() != header.inbox_size {
@@ -78,40 +76,38 @@ impl Header {
 
     /// Reads the header, and leaves the geometry for the caller to validate.
     pub(super) fn decode<W: Window>(window: &W) -> Result<Result<Self, HeaderError>, W::Error> {
-        if window.size() < map::RING {
-            return Ok(Err(HeaderError::Short { needed: map::RING, size: window.size() }));
-        }
-        let mut bytes = [0; map::HEADER_SIZE];
-        window.read(0, &mut bytes)?;
-        Ok(Self::parse(&bytes))
+        Ok(read_checked(window)?.and_then(|words| {
+            let (side, layout) = parse_link(&words)?;
+            let inbox_size = words.get(wire::INBOX_SIZE) as usize;
+            Ok(Self { side, layout, digest: words.digest(), inbox_size })
+        }))
     }
 
-    /// Whether `window` starts with this header or another, for an end whose type fixes it.
+    /// Whether `window` starts with this very header, for an end whose type fixes the layout.
     ///
     /// Such an end uses none of the fields, so it compares only the check word, which hashes them.
     #[inline(always)]
-    pub(super) fn heads<W: Window>(
+    pub(super) fn matches<W: Window>(
         &self,
         window: &W,
     ) -> Result<Result<bool, HeaderError>, W::Error> {
-        if let Err(unformatted) = check_magic(window.load(0)?) {
+        if let Err(unformatted) = check_magic(window.load(wire::MAGIC)?) {
             return Ok(Err(unformatted));
         }
+        // Read the magic before the check word. Pairs with the fence in `publish`.
         window.acquire()?;
-        Ok(Ok(window.load(CHECK)? == word::fold(self.digest, identity(self.side))))
+        let identity = wire::identity(wire::KIND_LINK, self.side as u8);
+        Ok(Ok(window.load(wire::CHECK)? == wire::check_word(self.digest, identity)))
     }
 
-    /// Says how the header of `window` differs from this one.
+    /// The error that says how the header of `window` differs from this one.
     #[inline(always)]
-    pub(super) fn refusal<W: Window>(&self, window: &W) -> Result<Error<W::Error>, W::Error> {
-        let layout = [
-            window.load(12)?,
-            window.load(16)?,
-            window.load(20)?,
-            window.load(24)?,
-            window.load(28)?,
-        ];
-        Ok(match Self::fields(window.load(4)?, window.load(8)?, layout) {
+    pub(super) fn difference<W: Window>(&self, window: &W) -> Result<Error<W::Error>, W::Error> {
+        let mut words = Words([0; _]);
+        for (index, word) in words.0.iter_mut().enumerate() {
+            *word = window.load(index * 4)?;
+        }
+        Ok(match parse_link(&words) {
             Ok((side, _)) if side != self.side => Error::Header(HeaderError::Side(side)),
             Ok((_, layout)) => {
                 self.layout.insist(&layout).err().unwrap_or(Error::Header(HeaderError::Damaged))
@@ -123,59 +119,8 @@ impl Header {
     /// The header of `side`'s inbox for a valid `layout`.
     pub(super) const fn new(side: Side, layout: Layout) -> Self {
         let inbox_size = layout.inbox_size();
-        let (fields, mut digest, mut index) = (fields(&layout, inbox_size), MAGIC, 0);
-        while index < WORDS - 3 {
-            digest = word::fold(digest, if index < fields.len() { fields[index] } else { 0 });
-            index += 1;
-        }
+        let digest = encode(WindowKind::LINK, side as u8, &layout, inbox_size).digest();
         Self { side, layout, digest, inbox_size }
-    }
-
-    fn parse(bytes: &[u8; map::HEADER_SIZE]) -> Result<Self, HeaderError> {
-        let word = |index: usize| word::at(bytes, index * 4);
-        check_magic(word(0))?;
-        let digest = (2..WORDS - 1).fold(MAGIC, |hash, index| word::fold(hash, word(index)));
-        if word(WORDS - 1) != word::fold(digest, word(1)) {
-            return Err(HeaderError::Damaged);
-        }
-        let layout = [word(3), word(4), word(5), word(6), word(7)];
-        let (side, layout) = Self::fields(word(1), word(2), layout)?;
-        Ok(Self { side, layout, digest, inbox_size: word(8) as usize })
-    }
-
-    /// Reads words 1 to 7.
-    #[inline(always)]
-    fn fields(
-        identity: u32,
-        features: u32,
-        layout: [u32; 5],
-    ) -> Result<(Side, Layout), HeaderError> {
-        let [protocol, slots, slot_size, line_and_bits, start_epoch] = layout;
-        let [low, high, kind, side] = identity.to_le_bytes();
-        let version = u16::from_le_bytes([low, high]);
-        if u32::from(version) != VERSION {
-            return Err(HeaderError::Version(version));
-        }
-        if features != 0 {
-            return Err(HeaderError::Features(features));
-        }
-        if u32::from(kind) != LINK {
-            return Err(HeaderError::Kind(WindowKind(kind)));
-        }
-        let side = match side {
-            0 => Side::A,
-            1 => Side::B,
-            _ => return Err(HeaderError::Damaged),
-        };
-        let layout = Layout {
-            protocol: Protocol::from_word(protocol).ok_or(HeaderError::Damaged)?,
-            slots: slots as usize,
-            slot_size: slot_size as usize,
-            cache_line: usize::from(line_and_bits as u16),
-            epoch_bits: (line_and_bits >> 16) as u8,
-            start_epoch,
-        };
-        Ok((side, layout))
     }
 }
 
@@ -183,20 +128,25 @@ impl Header {
 ///
 /// One end formats, and may do so at every start. Only the headers are written: attaching empties
 /// the slots once the peer has stopped writing to them.
+///
+/// # Errors
+/// [`Error::Invalid`] for a bad `layout`, and [`HeaderError::Short`] if `window` is too small.
 #[inline]
 pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
     layout.check().map_err(Error::Invalid)?;
     let size = layout.inbox_size();
     let second = window.part(size, size).ok_or(short(2 * size, window))?;
-    // Whoever finds side a's header valid then finds side b's too.
-    window.store(0, 0)?;
-    write(&second, Side::B, layout, size)?;
-    Ok(write(window, Side::A, layout, size)?)
+    // Side a's header is cleared first and written last: while it is valid, so is side b's.
+    window.store(wire::MAGIC, 0)?;
+    let mut words = encode(WindowKind::LINK, Side::B as u8, layout, size);
+    write(&second, &words)?;
+    words.set(wire::IDENTITY, wire::identity(wire::KIND_LINK, Side::A as u8));
+    Ok(write(window, &words)?)
 }
 
 /// Formats `window` as the inbox of `side`, for a link whose inboxes lie in different memories.
 ///
-/// [`Attach::split`](super::Attach::split) has an example.
+/// [`Attach::split`](super::Attach::split) has an example. It fails as [`format()`] does.
 pub fn format_inbox<W: Window>(
     window: &W,
     side: Side,
@@ -207,7 +157,7 @@ pub fn format_inbox<W: Window>(
     if window.size() < size {
         return Err(short(size, window));
     }
-    Ok(write(window, side, layout, size)?)
+    Ok(write(window, &encode(WindowKind::LINK, side as u8, layout, size))?)
 }
 
 /// The inbox of `side` in a `window` that holds a whole link, for [`Status`](super::Status) say.
@@ -216,8 +166,8 @@ pub fn inbox<W: Window>(window: &W, side: Side) -> Result<W, Error<W::Error>> {
     if first.side != Side::A {
         return Err(Error::Header(HeaderError::Side(first.side)));
     }
-    let (at, size) = (side as usize * first.inbox_size, first.inbox_size);
-    window.part(at, size).ok_or(short(at + size, window))
+    let at = side as usize * first.inbox_size;
+    window.part(at, first.inbox_size).ok_or(short(at + first.inbox_size, window))
 }
 
 pub(super) fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
@@ -227,47 +177,99 @@ pub(super) fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
 #[inline(always)]
 fn check_magic(word: u32) -> Result<(), HeaderError> {
     match word {
-        MAGIC => Ok(()),
+        wire::MAGIC_WORD => Ok(()),
         0 => Err(HeaderError::Zeros),
         word::ONES => Err(HeaderError::Ones),
         other => Err(HeaderError::Magic(other)),
     }
 }
 
-/// Word 1.
-const fn identity(side: Side) -> u32 {
-    VERSION | LINK << 16 | (side as u32) << 24
-}
-
-/// Words 2 to 8. The rest are zero, up to the check word.
-#[inline(always)]
-const fn fields(layout: &Layout, size: usize) -> [u32; 7] {
-    [
-        0,
-        layout.protocol.to_word(),
-        layout.slots as u32,
-        layout.slot_size as u32,
-        layout.cache_line as u32 | (layout.epoch_bits as u32) << 16,
-        layout.start_epoch,
-        size as u32,
-    ]
-}
-
-fn write<W: Window>(window: &W, side: Side, layout: &Layout, size: usize) -> Result<(), W::Error> {
-    let (identity, fields) = (identity(side), fields(layout, size));
-    window.store(0, 0)?;
-    window.fence()?;
-    window.store(4, identity)?;
-    let mut digest = MAGIC;
-    for index in 2..WORDS - 1 {
-        let word = fields.get(index - 2).copied().unwrap_or(0);
-        digest = word::fold(digest, word);
-        window.store(index * 4, word)?;
+/// Copies a header of any kind out of `window`, if its magic and its check word hold.
+pub(crate) fn read_checked<W: Window>(window: &W) -> Result<Result<Words, HeaderError>, W::Error> {
+    if window.size() < RING {
+        return Ok(Err(HeaderError::Short { needed: RING, size: window.size() }));
     }
-    window.store(CHECK, word::fold(digest, identity))?;
+    let mut bytes = [0; wire::SIZE];
+    window.read(0, &mut bytes)?;
+    let words = Words(core::array::from_fn(|index| word::at(&bytes, index * 4)));
+    let intact = words.get(wire::CHECK) == words.check_word();
+    Ok(check_magic(words.get(wire::MAGIC)).and(intact.then_some(words).ok_or(HeaderError::Damaged)))
+}
+
+/// The owner and the links' layout in a header that must be of `kind`.
+#[inline(always)]
+pub(crate) fn parse(words: &Words, kind: WindowKind) -> Result<(u8, Layout), HeaderError> {
+    let identity = words.get(wire::IDENTITY);
+    if identity as u16 != wire::FORMAT_VERSION {
+        return Err(HeaderError::Version(identity as u16));
+    }
+    if words.get(wire::FEATURES) != 0 {
+        return Err(HeaderError::Features(words.get(wire::FEATURES)));
+    }
+    let found = WindowKind((identity >> wire::KIND_SHIFT) as u8);
+    if found != kind {
+        return Err(HeaderError::Kind(found));
+    }
+    let layout = Layout {
+        protocol: Protocol::from_word(words.get(wire::PROTOCOL)).ok_or(HeaderError::Damaged)?,
+        slots: words.get(wire::SLOTS) as usize,
+        slot_size: words.get(wire::SLOT_SIZE) as usize,
+        cache_line: usize::from(words.get(wire::WIDTHS) as u16),
+        epoch_bits: (words.get(wire::WIDTHS) >> wire::EPOCH_BITS_SHIFT) as u8,
+        start_epoch: words.get(wire::START_EPOCH),
+    };
+    Ok(((identity >> wire::OWNER_SHIFT) as u8, layout))
+}
+
+#[inline(always)]
+fn parse_link(words: &Words) -> Result<(Side, Layout), HeaderError> {
+    match parse(words, WindowKind::LINK)? {
+        (0, layout) => Ok((Side::A, layout)),
+        (1, layout) => Ok((Side::B, layout)),
+        _ => Err(HeaderError::Damaged),
+    }
+}
+
+/// The inverse of [`parse`]. It leaves the magic and the check word to [`publish`].
+#[inline(always)]
+pub(crate) const fn encode(kind: WindowKind, owner: u8, link: &Layout, inbox_size: usize) -> Words {
+    let widths = link.cache_line as u32 | (link.epoch_bits as u32) << wire::EPOCH_BITS_SHIFT;
+    let mut words = Words([0; _]);
+    words.set(wire::IDENTITY, wire::identity(kind.0, owner));
+    words.set(wire::PROTOCOL, link.protocol.to_word());
+    words.set(wire::SLOTS, link.slots as u32);
+    words.set(wire::SLOT_SIZE, link.slot_size as u32);
+    words.set(wire::WIDTHS, widths);
+    words.set(wire::START_EPOCH, link.start_epoch);
+    words.set(wire::INBOX_SIZE, inbox_size as u32);
+    words
+}
+
+/// Makes the header of `window` invalid, so that no end attaches while it is being formatted.
+#[inline]
+pub(crate) fn withdraw<W: Window>(window: &W) -> Result<(), W::Error> {
+    window.store(wire::MAGIC, 0)?;
+    // Clear the magic before anything else changes. No barrier pairs with this: a reader that
+    // still saw the old magic finds that the check word fails.
+    window.fence()
+}
+
+/// Writes a header in place of one that was [withdrawn](withdraw).
+#[inline]
+pub(crate) fn publish<W: Window>(window: &W, words: &Words) -> Result<(), W::Error> {
+    for index in wire::IDENTITY / 4..wire::CHECK / 4 {
+        window.store(index * 4, words.0[index])?;
+    }
+    window.store(wire::CHECK, words.check_word())?;
+    // Write every other word before the magic. Pairs with the acquire in `Header::matches`.
     window.fence()?;
-    window.store(0, MAGIC)?;
+    window.store(wire::MAGIC, wire::MAGIC_WORD)?;
     window.notify()
+}
+
+fn write<W: Window>(window: &W, words: &Words) -> Result<(), W::Error> {
+    withdraw(window)?;
+    publish(window, words)
 }
 
 #[cfg(test)]
@@ -330,7 +332,7 @@ mod tests {
             let window = memory.window();
             format(&window, &other).unwrap();
             assert_eq!(attach(window, Side::B).try_connect().err(), Some(refusal));
-            assert_eq!(window.load(map::HELLO), Ok(0));
+            assert_eq!(window.load(crate::wire::link::HELLO), Ok(0));
             let writer = ring::Writer::<_, Link>::new(window, &other, window.guarantees());
             assert_eq!(writer.err(), Some(refusal));
         }

@@ -17,8 +17,7 @@ mod asynch;
 mod attach;
 mod config;
 mod end;
-mod header;
-mod map;
+pub(crate) mod header;
 mod pair;
 mod receiver;
 mod reservation;
@@ -28,7 +27,7 @@ mod status;
 #[cfg(feature = "embedded-io")]
 mod stream;
 
-pub use crate::ring::Layout;
+pub use crate::{ring::Layout, side::Side};
 pub use asynch::AsyncWait;
 pub use attach::{Attach, Halves};
 pub use config::{Config, Terms};
@@ -40,35 +39,3 @@ pub use sender::Sender;
 pub use status::{FaultRecord, HalfStatus, Status};
 #[cfg(feature = "embedded-io")]
 pub use stream::{StreamReader, StreamWriter};
-
-use core::fmt;
-
-/// One of a link's two ends. They differ only in where their inboxes lie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum Side {
-    /// The end whose inbox comes first. By convention, the host.
-    A = 0,
-    /// The end whose inbox comes second. By convention, the device.
-    B = 1,
-}
-
-impl Side {
-    /// The peer's side.
-    #[must_use]
-    pub const fn other(self) -> Self {
-        match self {
-            Self::A => Self::B,
-            Self::B => Self::A,
-        }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::A => "a",
-            Self::B => "b",
-        })
-    }
-}

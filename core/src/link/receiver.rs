@@ -1,13 +1,13 @@
 //! The receiving half of an end.
 
 use super::end::{End, Now, Waited};
-use super::map;
 use crate::protocol::{Choice, Message, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Guarantees, Window};
+use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, Stall, word};
 
-type Half<W, P> = End<W, P, { map::RECEIVER }>;
+type Half<W, P> = End<W, P, { wire::RECEIVER }>;
 
 /// The receiving half of an end.
 ///
@@ -71,7 +71,7 @@ impl<W: Window, P: Choice> Half<W, P> {
         self.ring.recycle(&self.inbox, message)?;
         self.pending = 0;
         self.tally()?;
-        self.outbox.store(map::CREDIT, map::stamp(self.session, self.count as u16))?;
+        self.outbox.store(wire::CREDIT, wire::stamp(self.session, self.count as u16))?;
         self.outbox.notify()
     }
 
@@ -116,7 +116,7 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 
     /// Whether the peer has left this session, even if its messages are still to be consumed.
     pub(crate) fn peer_has_restarted(&self) -> Result<bool, W::Error> {
-        Ok(self.end.inbox.load(map::AGREED)? != self.end.session)
+        Ok(self.end.inbox.load(wire::AGREED)? != self.end.session)
     }
 
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.

@@ -1,10 +1,11 @@
 //! The sending half of an end.
 
 use super::end::{End, Now, Waited};
-use super::{Reservation, map, shortcut::ONE_LINE};
+use super::{Reservation, shortcut::ONE_LINE};
 use crate::protocol::{Choice, Draft, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{self, Guarantees, Window};
+use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, Stall};
 use core::ops::RangeInclusive;
 
@@ -19,10 +20,10 @@ const PREPARED: RangeInclusive<usize> = ONE_LINE + 1..=4096;
 /// Dropping it tells the peer nothing; [`Sender::close`] and [`Sender::abort`] do.
 #[derive(Debug)]
 pub struct Sender<W, P = Protocol> {
-    pub(super) end: End<W, P, { map::SENDER }>,
+    pub(super) end: End<W, P, { wire::SENDER }>,
 }
 
-impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
+impl<W: Window, P: Choice> End<W, P, { wire::SENDER }> {
     /// Whether the next slot is known to be free.
     #[inline(always)]
     pub(super) fn has_credit(&self) -> bool {
@@ -32,7 +33,7 @@ impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
     /// Reads the peer's credit. One from another session, or for messages never sent, is ignored.
     #[inline]
     fn take_credit(&mut self) -> Result<(), W::Error> {
-        if let Some(consumed) = map::unstamp::<u16>(self.session, self.inbox.load(map::CREDIT)?) {
+        if let Some(consumed) = wire::unstamp::<u16>(self.session, self.inbox.load(wire::CREDIT)?) {
             self.pending = self.pending.min((self.count as u16).wrapping_sub(consumed).into());
         }
         self.inbox.acquire()
@@ -80,7 +81,7 @@ impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
 }
 
 impl<W: Window, P: Choice> Sender<W, P> {
-    pub(super) fn new(end: End<W, P, { map::SENDER }>) -> Self {
+    pub(super) fn new(end: End<W, P, { wire::SENDER }>) -> Self {
         Self { end }
     }
 
@@ -175,7 +176,7 @@ impl<W: Window, P: Choice> Sender<W, P> {
         }
         end.closed = true;
         // The word carries the count, so it need not be ordered after the messages.
-        end.outbox.store(map::CLOSE, map::stamp(end.session, end.count as u16))?;
+        end.outbox.store(wire::CLOSE, wire::stamp(end.session, end.count as u16))?;
         Ok(end.outbox.notify()?)
     }
 

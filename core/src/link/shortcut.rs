@@ -5,9 +5,9 @@
 //! unusual to those calls. Firmware goes without, to stay small.
 
 use super::end::{End, Ring};
-use super::map;
 use crate::protocol::{Choice, Draft, Flagged, Line, Message, Slot};
 use crate::window::{self, Ram, Window};
+use crate::wire::link as wire;
 use crate::{Error, block::Shape};
 
 const LINE: Line = Flagged;
@@ -72,7 +72,7 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
     }
 }
 
-impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
+impl<W: Window, P: Choice> End<W, P, { wire::SENDER }> {
     /// Sends `data` if it is short and nothing is in its way, and says whether it did.
     #[inline(always)]
     pub(super) fn send_short(&mut self, data: &[u8]) -> Result<bool, Error<W::Error>> {
@@ -110,11 +110,11 @@ impl<W: Window, P: Choice> End<W, P, { map::SENDER }> {
         if self.pending + 2 <= self.ring.slots().into() {
             ram.prefetch_to_write(shortcut.slot(&self.ring, self.ring.index_after(1)).head);
         }
-        self.inbox.store(map::NEXT_HEAD, next.head as u32)
+        self.inbox.store(wire::NEXT_HEAD, next.head as u32)
     }
 }
 
-impl<W: Window, P: Choice> End<W, P, { map::RECEIVER }> {
+impl<W: Window, P: Choice> End<W, P, { wire::RECEIVER }> {
     /// Consumes the next message if it is short, and comes within `spins` more polls.
     #[inline(always)]
     pub(super) fn recv_short(
@@ -141,7 +141,7 @@ impl<W: Window, P: Choice> End<W, P, { map::RECEIVER }> {
             }
             None if spins == 0 => return None,
             None => {
-                let Ok(answer) = ram.load(map::NEXT_HEAD);
+                let Ok(answer) = ram.load(wire::NEXT_HEAD);
                 let message = spin(spins, poll)?;
                 // A short message that was waited for tends to be answered at once. Taking the
                 // answer's cache line now hides the time until then behind its transfer.

@@ -1,7 +1,8 @@
 //! What an inbox shows to an observer. Nothing here writes.
 
-use super::{Header, Terms, end::Ring, header::short, map};
+use super::{Header, Terms, end::Ring, header::short};
 use crate::protocol::{Proof, Protocol};
+use crate::wire::link as wire;
 use crate::{Error, Fault, window::Window, word};
 
 /// The state of one end, and what its peer has told it, as read from its inbox or from a dump.
@@ -84,41 +85,41 @@ impl Status {
         if window.size() < header.inbox_size {
             return Err(short(header.inbox_size, window));
         }
-        let mut bytes = [0; map::CREDIT + 4];
+        let mut bytes = [0; wire::CREDIT + 4];
         window.read(0, &mut bytes)?;
         let word = |at| word::at(&bytes, at);
 
-        let session = Some(word(map::RECEIVER + map::SEAL)).filter(|seal| seal >> 30 == 1);
-        let stamped = |at| session.and_then(|session| map::unstamp::<u16>(session, word(at)));
+        let session = Some(word(wire::RECEIVER + wire::SESSION)).filter(|&it| wire::is_marked(it));
+        let stamped = |at| session.and_then(|session| wire::unstamp::<u16>(session, word(at)));
         let half = |half| HalfStatus {
-            count: u64::from(word(half + map::COUNT_HIGH)) << 32
-                | u64::from(word(half + map::COUNT)),
-            heartbeat: word(half + map::HEARTBEAT),
-            waiting: word(half + map::WAITING) == word(half + map::COUNT).wrapping_add(1),
-            last_fault: Fault::from_word(word(half + map::FAULT)).map(|fault| FaultRecord {
+            count: u64::from(word(half + wire::COUNT_HIGH)) << 32
+                | u64::from(word(half + wire::COUNT)),
+            heartbeat: word(half + wire::HEARTBEAT),
+            waiting: word(half + wire::WAITING) == word(half + wire::COUNT).wrapping_add(1),
+            last_fault: Fault::from_word(word(half + wire::FAULT)).map(|fault| FaultRecord {
                 fault,
-                count: word(half + map::FAULT_COUNT),
-                session: word(half + map::FAULT_SESSION),
+                count: word(half + wire::FAULT_COUNT),
+                session: word(half + wire::FAULT_SESSION),
             }),
         };
-        let (sender, peer_terms) = (half(map::SENDER), Terms::from_word(word(map::TERMS)));
+        let (sender, peer_terms) = (half(wire::SENDER), Terms::from_word(word(wire::TERMS)));
         // Credit may be a moment ahead of the sender's own count.
         let behind =
             |credit: u16| ((sender.count as u16).wrapping_sub(credit) as i16).max(0) as u64;
         Ok(Self {
             header,
-            terms: Terms::from_word(word(map::OWN_TERMS)),
+            terms: Terms::from_word(word(wire::OWN_TERMS)),
             session,
             sender,
-            receiver: half(map::RECEIVER),
+            receiver: half(wire::RECEIVER),
             peer_terms,
-            peer_attaching: peer_terms.is_some() && word(map::READY) != word(map::AGREED),
-            peer_in_session: session == Some(word(map::AGREED)),
-            peer_closed: stamped(map::CLOSE).is_some(),
-            peer_aborted: stamped(map::ABORT).and_then(|code| code.try_into().ok()),
-            credited: stamped(map::CREDIT)
+            peer_attaching: peer_terms.is_some() && word(wire::READY) != word(wire::AGREED),
+            peer_in_session: session == Some(word(wire::AGREED)),
+            peer_closed: stamped(wire::CLOSE).is_some(),
+            peer_aborted: stamped(wire::ABORT).and_then(|code| code.try_into().ok()),
+            credited: stamped(wire::CREDIT)
                 .map_or(0, |word| sender.count.saturating_sub(behind(word))),
-            close: word(map::CLOSE),
+            close: word(wire::CLOSE),
         })
     }
 
@@ -127,7 +128,7 @@ impl Status {
     /// Unlike the peer's [`Status::peer_closed`], it stays true once the peer attaches anew.
     #[doc(hidden)]
     pub fn has_closed(&self, peer: &Self) -> bool {
-        self.session.is_some_and(|session| map::unstamp::<u16>(session, peer.close).is_some())
+        self.session.is_some_and(|session| wire::unstamp::<u16>(session, peer.close).is_some())
     }
 
     /// The state of proof number `index` of incoming message number `message`, both counted from 0.

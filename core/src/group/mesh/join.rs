@@ -17,6 +17,7 @@ use super::{Aligned, List, Member, OPENING, Phase, Refused, SCRATCH, show_failur
 use crate::group::{Argument, Call, Error, Failure, Group, Header, Layout, State, layout};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
+use crate::wire::group as wire;
 use crate::{Fault, HeaderError, link::Config, window::Window, word};
 
 /// A rank that is joining a group of at most `N`.
@@ -173,7 +174,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             Progress::Failed(failure) => return Err(Error::Failed(failure)),
         }
         let Header { layout, .. } = self.header;
-        self.inbox.write(layout::JOB, &self.vote.job.to_le_bytes()).map_err(Error::window)?;
+        self.inbox.write(wire::JOB, &self.vote.job.to_le_bytes()).map_err(Error::window)?;
         // A notice counts only if the votes that were written before it still fall short.
         let had_notice = self.notice()?.is_some();
         for meeting in &mut self.meetings {
@@ -194,11 +195,11 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             }
             self.vote.joined = true;
             self.cast(self.vote.roster)?;
-            self.inbox.store(layout::STATE, State::Idle as u32).map_err(Error::window)?;
+            self.inbox.store(wire::STATE, State::Idle as u32).map_err(Error::window)?;
             self.progress = Progress::Joined;
             return Ok(true);
         };
-        self.inbox.store(layout::AWAITED, rank as u32 + 1).map_err(Error::window)?;
+        self.inbox.store(wire::AWAITED, rank as u32 + 1).map_err(Error::window)?;
         match self.notice()?.filter(|_| had_notice) {
             Some(failure) => self.give_up(failure),
             None => Ok(false),
@@ -279,9 +280,9 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
 
 /// Numbers a new life of the owner of `inbox`, and shows debuggers that it is joining.
 fn begin_life<W: Window>(inbox: &W, config: Config) -> Result<u32, W::Error> {
-    let life = inbox.load(layout::LIFE)?.wrapping_add(config.entropy | 1).max(1);
-    inbox.store(layout::LIFE, life)?;
-    inbox.fill(layout::AWAITED, 4 + Call::SIZE, 0)?;
-    inbox.store(layout::STATE, State::Joining as u32)?;
+    let life = inbox.load(wire::LIFE)?.wrapping_add(config.entropy | 1).max(1);
+    inbox.store(wire::LIFE, life)?;
+    inbox.fill(wire::AWAITED, 4 + Call::SIZE, 0)?;
+    inbox.store(wire::STATE, State::Joining as u32)?;
     Ok(life)
 }

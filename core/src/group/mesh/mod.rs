@@ -16,10 +16,11 @@ pub use stall::Watch;
 pub(super) use stall::block_on;
 
 use super::agree::Agreement;
-use super::{Argument, Call, Cause, Error, Failure, Op, State, experts, layout};
+use super::{Argument, Call, Cause, Error, Failure, Op, State, experts};
 use crate::link::{Receiver, Sender};
 use crate::protocol::Ll;
 use crate::ring::{Reader, Writer};
+use crate::wire::group as wire;
 use crate::{Fault, window::Window};
 
 /// The most data that travels inside an opening, and that is copied out of a slot to be worked on
@@ -120,7 +121,7 @@ impl<W: Window> Member<W> {
 
     #[inline(always)]
     fn show(&self, state: State) -> Result<(), W::Error> {
-        self.inbox.store(layout::STATE, state as u32)
+        self.inbox.store(wire::STATE, state as u32)
     }
 
     /// Shows debuggers the operation that has begun.
@@ -128,7 +129,7 @@ impl<W: Window> Member<W> {
     pub(super) fn show_call(&self) -> Result<(), W::Error> {
         // A wider copy would have to wait for the stores that have just made these bytes.
         for (index, field) in self.call.to_bytes().as_chunks::<8>().0.iter().enumerate() {
-            self.inbox.write(layout::CALL + index * 8, field)?;
+            self.inbox.write(wire::CALL + index * 8, field)?;
         }
         self.show(State::Busy)
     }
@@ -164,8 +165,8 @@ impl<W: Window> Member<W> {
 
 /// Shows debuggers why the owner of `inbox` has left its group.
 fn show_failure<W: Window>(inbox: &W, failure: Failure) -> Result<(), W::Error> {
-    inbox.write(layout::FAILURE, &failure.to_bytes(0))?;
-    inbox.store(layout::STATE, State::Failed as u32)?;
+    inbox.write(wire::FAILURE, &failure.to_bytes(0))?;
+    inbox.store(wire::STATE, State::Failed as u32)?;
     // Writes these back from a cache that is not coherent, where a debugger would not see them.
     inbox.complete()
 }

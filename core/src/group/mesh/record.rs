@@ -3,7 +3,8 @@
 //! Each record is overwritten in place, so it needs no credit. It ends in a check word that the
 //! link's session goes into, so it needs no order, and one from a former life does not count.
 
-use crate::group::{Failure, layout};
+use crate::group::Failure;
+use crate::wire::group as wire;
 use crate::{window::Window, word};
 
 /// A rank's part in joining.
@@ -38,28 +39,28 @@ pub(in crate::group) struct Records<W> {
 
 impl<W: Window> Records<W> {
     pub(super) fn write_notice(&self, failure: Failure) -> Result<(), W::Error> {
-        self.outbox.write(layout::NOTICE, &failure.to_bytes(self.session))?;
+        self.outbox.write(wire::NOTICE, &failure.to_bytes(self.session))?;
         self.outbox.notify()
     }
 
     /// The failure that the peer has told of, in a group of `ranks`.
     pub(super) fn notice(&self, ranks: usize) -> Result<Option<Failure>, W::Error> {
-        if self.inbox.load(layout::NOTICE)? == 0 {
+        if self.inbox.load(wire::NOTICE)? == 0 {
             return Ok(None);
         }
         let mut bytes = [0; Failure::SIZE];
-        self.inbox.read(layout::NOTICE, &mut bytes)?;
+        self.inbox.read(wire::NOTICE, &mut bytes)?;
         let failure = Failure::from_bytes(&bytes, self.session);
         Ok(failure.filter(|failure| failure.rank.max(failure.witness) < ranks))
     }
 
     pub(super) fn write_vote(&self, vote: Vote) -> Result<(), W::Error> {
         let Vote { roster, life, job, joined } = vote;
-        self.write(layout::VOTE, [life, roster, job as u32, (job >> 32) as u32, joined.into()])
+        self.write(wire::VOTE, [life, roster, job as u32, (job >> 32) as u32, joined.into()])
     }
 
     pub(super) fn vote(&self) -> Result<Option<Vote>, W::Error> {
-        Ok(self.read(layout::VOTE)?.map(|[life, roster, low, high, joined]| Vote {
+        Ok(self.read(wire::VOTE)?.map(|[life, roster, low, high, joined]| Vote {
             roster,
             life,
             job: u64::from(high) << 32 | u64::from(low),
@@ -69,12 +70,12 @@ impl<W: Window> Records<W> {
 
     pub(super) fn write_answer(&self, answer: Answer) -> Result<(), W::Error> {
         let state = 1 << 30 | u32::from(answer.has_called) << 8 | answer.awaited as u32;
-        self.write(layout::ANSWER, [state, answer.operation])
+        self.write(wire::ANSWER, [state, answer.operation])
     }
 
     /// The peer's answer to a roll call in `operation`.
     pub(super) fn answer(&self, operation: u32) -> Result<Option<Answer>, W::Error> {
-        let words = self.read(layout::ANSWER)?.filter(|&[_, number]| number == operation);
+        let words = self.read(wire::ANSWER)?.filter(|&[_, number]| number == operation);
         Ok(words.map(|[state, _]| Answer {
             operation,
             awaited: usize::from(state as u8),

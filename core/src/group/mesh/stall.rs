@@ -1,8 +1,9 @@
 //! What a rank does while it cannot go on: it looks for the reason, and tells the others of one.
 
 use super::operation::{Halt, Operation, Outcome, Spin};
-use crate::group::{Cause, Failure, layout};
+use crate::group::{Cause, Failure};
 use crate::wait::{Polls, Stop, Wait};
+use crate::wire::group as wire;
 use crate::{Awaited, Fault, protocol::Choice, window::Window};
 use core::task::{Context, Poll, Waker};
 use core::{future, pin::pin};
@@ -108,7 +109,7 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
 
         let findings = self.look_at_peers(peer)?;
         let suspect = findings.absent.unwrap_or(peer);
-        self.member.inbox.store(layout::AWAITED, suspect as u32 + 1)?;
+        self.member.inbox.store(wire::AWAITED, suspect as u32 + 1)?;
         let answers = if self.relayed { self.count_answers()? } else { 0 };
         if answers != 0 {
             self.answer_roll_call(peer)?;

@@ -1,0 +1,29 @@
+//! The wire format's numbers: every offset, mark and code, and the hashes that check them.
+//!
+//! `docs/wire-format.md` and `docs/group-format.md` say how they are used. `tests/wire` generates
+//! the constants of other languages from the `TABLE` of each module here. This is the lowest layer,
+//! and it is public only for the project's own crates, which require this exact version.
+
+/// Defines public constants, and lists the name and value of each in `TABLE`.
+macro_rules! constants {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:expr;)+) => {
+        $($(#[$doc])* pub const $name: $type = $value;)+
+        pub const TABLE: &[(&str, u32)] = &[$((stringify!($name), $name as u32)),+];
+    };
+}
+
+pub mod fault;
+pub mod group;
+pub mod header;
+pub mod link;
+pub mod qualify;
+pub mod slot;
+pub mod terms;
+
+/// The byte of a file that `end`, a side or a rank, locks for the window at `offset` in that file.
+///
+/// It fits a 32-bit host's offsets. The modulus is a prime, so that windows a round distance apart
+/// get different bytes.
+pub const fn lock_byte(offset: u64, end: u8) -> u64 {
+    1 << 30 | (offset / 4 % 4_194_301) << 8 | end as u64
+}
