@@ -100,7 +100,8 @@ fn median_us(
     let mut times = Vec::with_capacity(REQUESTS);
     for number in 0..REQUESTS {
         let features = numbers(number, FEATURES);
-        let (request, mut reply) = (bytes(&features), [0xFF; 4 * CLASSES]);
+        let request = bytes(&features);
+        let mut reply = [0xFF; 4 * CLASSES];
         let start = Instant::now();
         score(&request, &mut reply)?;
         times.push(start.elapsed());
@@ -120,9 +121,11 @@ fn median_us(
 
 fn run() -> Result<()> {
     let gpu = Gpu::open(0)?;
-    let (serve, once) = (gpu.compile(SOURCE, "serve")?, gpu.compile(SOURCE, "once")?);
+    let serve = gpu.compile(SOURCE, "serve")?;
+    let once = gpu.compile(SOURCE, "once")?;
     let weights = numbers(REQUESTS, FEATURES * CLASSES);
-    let (model, mailbox) = (gpu.upload(&bytes(&weights))?, gpu.pinned(1024)?);
+    let model = gpu.upload(&bytes(&weights))?;
+    let mailbox = gpu.pinned(1024)?;
 
     let mut setup = Setup::new(Layout::new(Protocol::Auto, 64, 4 * FEATURES));
     setup.timeout = Some(Duration::from_secs(10));

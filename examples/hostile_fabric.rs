@@ -11,7 +11,7 @@ use dataflag::{Config, Layout, Protocol, Side};
 /// One turn of the firmware's main loop. It is generic, so the same code runs on the chip.
 fn serve<W: Window>((tx, rx): &mut Halves<W>) -> Result<(), Error<W::Error>> {
     let mut request = [0; 256];
-    // Take a request only when the reply is sure to have a slot.
+    // Receive a request only when the reply is sure to have a slot.
     if tx.try_flush()?
         && let Some(len) = rx.try_recv(&mut request)?
     {
@@ -25,7 +25,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let seed = std::env::args().nth(1).map_or(Ok(1), |seed| seed.parse())?;
     let layout = Layout::new(Protocol::Auto, 4, 256);
     let fabric = Fabric::new(seed, layout.window_size());
-    let [host, device] = [Guarantees::new(8, Order::Fenced), Guarantees::new(4, Order::None)];
+    let host = Guarantees::new(8, Order::Fenced);
+    let device = Guarantees::new(4, Order::None);
 
     let device_port = fabric.port(Profile::new(device));
     link::format(&device_port, &layout)?;
@@ -36,7 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let ((mut tx, mut rx), mut device) = loop {
         match (host.take().or(a.try_connect()?), device.take().or(b.try_connect()?)) {
             (Some(host), Some(device)) => break (host, device),
-            neither_or_one => (host, device) = neither_or_one,
+            not_yet => (host, device) = not_yet,
         }
     };
 

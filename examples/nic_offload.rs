@@ -39,9 +39,10 @@ fn run(window: &str, input: &str, output: &str) -> Result<()> {
 
     let total = frames.len();
     frames.retain(|(_, frame)| frame.len() + 4 <= tx.capacity());
-    let (mut counts, mut sent) = ([0; STATUS.len()], 0);
+    let mut counts = [0; STATUS.len()];
+    let mut sent = 0;
     for (answered, (number, frame)) in frames.iter().enumerate() {
-        // Keep the ring full, but never wait for room while replies wait for this end.
+        // Keep the ring full. Block only when no reply is due, or both ends could wait for room.
         if sent == answered {
             tx.send(&capture[frame.clone()])?;
             sent += 1;

@@ -11,37 +11,37 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The link said so.
+    /// A link failed, or refused a call.
     #[error(transparent)]
     Link(CoreError<AccessError>),
-    /// The group said so. Errors of its windows and headers are [`Error::Link`].
+    /// A group failed, or refused a call. Errors of its windows and headers are [`Error::Link`].
     #[error(transparent)]
     Group(Box<group::Error<AccessError>>),
-    /// A window was not formatted, because that takes [`Options::overwrite`](crate::Options::overwrite).
+    /// A window was not formatted, because that needs [`Options::overwrite`](crate::Options::overwrite).
     #[error("{reason}")]
     #[non_exhaustive]
     Occupied {
-        /// Whether it holds a link that is in use, and not something other than a link.
+        /// Whether it holds a link that is in use. Otherwise it holds something that is not a link.
         in_use: bool,
         /// What is there.
         reason: String,
     },
-    /// The operating system said so.
+    /// A system call failed.
     #[error("{context}: {error}")]
     #[non_exhaustive]
     Io {
         /// What was being done, and to what.
         context: String,
-        /// Its answer.
+        /// The operating system's error.
         error: io::Error,
     },
-    /// Anything else, in words.
+    /// Any other failure, described by a message.
     #[error("{message}")]
     #[non_exhaustive]
     Other {
         /// The class that it belongs to.
         kind: ErrorKind,
-        /// What happened, and the cure where there is one.
+        /// What happened, and how to fix it where that is known.
         message: String,
     },
 }
@@ -78,6 +78,11 @@ impl Error {
     /// An error of `kind` that displays `message`.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self::Other { kind, message: message.to_string() }
+    }
+
+    /// An error of the kind [`ErrorKind::Usage`].
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
     }
 
     /// Makes an [`Error::Io`], for `map_err`.

@@ -1,6 +1,6 @@
 //! What a job's launcher says about this process, in its environment variables.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use std::env;
 
 /// This process's place in a job.
@@ -19,7 +19,7 @@ struct Launcher {
     rank: &'static str,
     ranks: &'static str,
     spread: Spread,
-    /// Those of them that are set name the job.
+    /// The variables that name the job. Any of them may be unset.
     job: &'static [&'static str],
 }
 
@@ -68,7 +68,7 @@ impl Launch {
     pub(crate) fn from_env() -> Result<Self> {
         let mut present = LAUNCHERS.iter().filter(|launcher| launcher.is_present());
         let Some(innermost) = present.next() else {
-            return Err(usage(
+            return Err(Error::usage(
                 "no launcher's variables are set: start the program with mpirun, torchrun or srun, \
                  or set RANK, WORLD_SIZE and MASTER_PORT",
             ));
@@ -76,10 +76,11 @@ impl Launch {
         let rank = number(innermost.rank)?;
         let ranks = number(innermost.ranks)?;
         if rank >= ranks {
-            let (one, all) = (innermost.rank, innermost.ranks);
-            return Err(usage(format!("{one}={rank} must be less than {all}={ranks}")));
+            let Launcher { rank: one, ranks: all, .. } = innermost;
+            return Err(Error::usage(format!("{one}={rank} must be less than {all}={ranks}")));
         }
-        // An outer launcher of as many ranks started these very processes, and may know more.
+        // An outer launcher with the same number of ranks started the same processes, so its
+        // variables fill in what the innermost leaves unset.
         let mut launchers = vec![innermost];
         launchers.extend(present.filter(|outer| number(outer.ranks).ok() == Some(ranks)));
         let spread = launchers.iter().find(|launcher| text(launcher.spread.name()).is_some());
@@ -150,9 +151,8 @@ fn text(name: &str) -> Option<String> {
 
 fn number(name: &str) -> Result<usize> {
     let value = text(name).unwrap_or_default();
-    value.trim().parse().map_err(|_| usage(format!("{name} must be a number, not '{value}'")))
-}
-
-fn usage(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Usage, message)
+    value
+        .trim()
+        .parse()
+        .map_err(|_| Error::usage(format!("{name} must be a number, not '{value}'")))
 }

@@ -45,6 +45,8 @@ mod error;
 pub mod group;
 mod hash;
 pub mod inspect;
+#[cfg(feature = "serde")]
+mod json;
 mod launcher;
 mod link;
 #[cfg(feature = "logs")]

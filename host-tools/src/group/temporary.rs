@@ -63,7 +63,7 @@ impl Temporary {
         // The name may already belong to the window of the job's next join.
         let has_name = || self.file.as_ref().is_some_and(|file| file.check_still_there().is_ok());
         let start = Instant::now();
-        let lock = NameLock::take(&self.path, || has_name() && start.elapsed() < PATIENCE);
+        let lock = NameLock::lock(&self.path, || has_name() && start.elapsed() < PATIENCE);
         if lock.is_some() && has_name() {
             // A name that cannot be removed harms no rank.
             let _ = fs::remove_file(&self.path);
@@ -74,7 +74,7 @@ impl Temporary {
         let start = Instant::now();
         let cancelled = || options.settings.is_cancelled();
         let in_time = || options.settings.timeout.is_none_or(|timeout| start.elapsed() < timeout);
-        match NameLock::take(&self.path, || !cancelled() && in_time()) {
+        match NameLock::lock(&self.path, || !cancelled() && in_time()) {
             Some(lock) => Ok(lock),
             None if cancelled() => Err(Error::Link(CoreError::Cancelled)),
             None => {
@@ -90,7 +90,7 @@ impl Drop for Temporary {
     fn drop(&mut self) {
         let start = Instant::now();
         let keep_waiting = || self.path.exists() && start.elapsed() < PATIENCE;
-        if let Some(_lock) = NameLock::take(&self.path, keep_waiting) {
+        if let Some(_lock) = NameLock::lock(&self.path, keep_waiting) {
             remove_if_leftover(&self.path);
         }
     }
@@ -116,7 +116,7 @@ fn remove_leftovers(folder: &Path) {
             .to_str()
             .and_then(|name| name.strip_prefix(&prefix))
             .is_some_and(is_job)
-            && let Some(_lock) = NameLock::take(&entry.path(), || false)
+            && let Some(_lock) = NameLock::lock(&entry.path(), || false)
         {
             remove_if_leftover(&entry.path());
         }

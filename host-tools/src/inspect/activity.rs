@@ -11,13 +11,13 @@ const RANKS: usize = dataflag_core::group::Layout::MAX_RANKS;
 
 /// What one end did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Motion {
+pub(super) struct EndActivity {
     /// Whether a process held its lock, where that can be told.
     pub claimed: Option<bool>,
     /// Whether any word of its control block changed.
     pub moved: bool,
-    /// Whether its receiver polled in vain.
-    pub listened: bool,
+    /// Whether its receiver polled and found nothing.
+    pub polled_empty: bool,
     pub sent: u32,
     pub consumed: u32,
 }
@@ -27,7 +27,7 @@ pub(super) struct Motion {
 pub(super) struct Activity {
     /// `None` for memory in which nothing could have moved.
     pub millis: Option<u32>,
-    pub ends: [Motion; 2],
+    pub ends: [EndActivity; 2],
     /// How many operations the group began.
     pub operations: u32,
     /// Which ranks held their locks, where that can be told.
@@ -37,8 +37,8 @@ pub(super) struct Activity {
 }
 
 /// The counters and the locks at one moment.
-#[derive(Debug)]
-pub(super) struct Pulse {
+#[derive(Debug, Default)]
+pub(super) struct Sample {
     pub ends: [Option<Status>; 2],
     /// A group's latest operation.
     pub operation: Option<u64>,
@@ -49,20 +49,20 @@ pub(super) struct Pulse {
 }
 
 impl Activity {
-    pub(super) fn between(before: &Pulse, after: &Pulse, elapsed: Duration) -> Self {
+    pub(super) fn between(before: &Sample, after: &Sample, elapsed: Duration) -> Self {
         let growth = |old: u64, new: u64| new.saturating_sub(old).try_into().unwrap_or(u32::MAX);
         // An end that came or went meanwhile counts as alive.
         let claimed = |end: usize| *before.claimed.get(end).max(after.claimed.get(end))?;
         let ends = [0, 1].map(|side| match (before.ends[side], after.ends[side]) {
-            (Some(old), Some(new)) => Motion {
+            (Some(old), Some(new)) => EndActivity {
                 claimed: claimed(side),
                 moved: (old.session, old.sender, old.receiver)
                     != (new.session, new.sender, new.receiver),
-                listened: old.receiver.heartbeat != new.receiver.heartbeat,
+                polled_empty: old.receiver.heartbeat != new.receiver.heartbeat,
                 sent: growth(old.sender.count, new.sender.count),
                 consumed: growth(old.receiver.count, new.receiver.count),
             },
-            _ => Motion::default(),
+            _ => EndActivity::default(),
         });
         let operations = before.operation.zip(after.operation);
         Self {
@@ -80,7 +80,7 @@ impl Activity {
     }
 
     /// Whether nothing moved, and no side held its lock.
-    pub(super) fn is_lifeless(&self) -> bool {
+    pub(super) fn is_still(&self) -> bool {
         self.operations == 0 && self.ends.iter().all(|end| !end.moved && end.claimed != Some(true))
     }
 
@@ -91,7 +91,8 @@ impl Activity {
             |flags: &[bool]| flags.iter().rfold(0, |bits, &flag| bits << 1 | u32::from(flag));
         let mut words = vec![1, self.millis.unwrap_or(0)];
         for end in self.ends {
-            let flags = [end.claimed.is_some(), end.claimed == Some(true), end.moved, end.listened];
+            let flags =
+                [end.claimed.is_some(), end.claimed == Some(true), end.moved, end.polled_empty];
             words.extend([bits(&flags), end.sent, end.consumed]);
         }
         words.extend([
@@ -122,10 +123,10 @@ impl Activity {
         }
         Ok(Some(Self {
             millis: Some(word(3)).filter(|&millis| millis != 0),
-            ends: [4, 7].map(|first| Motion {
+            ends: [4, 7].map(|first| EndActivity {
                 claimed: bit(first, 0).then_some(bit(first, 1)),
                 moved: bit(first, 2),
-                listened: bit(first, 3),
+                polled_empty: bit(first, 3),
                 sent: word(first + 1),
                 consumed: word(first + 2),
             }),

@@ -1,82 +1,9 @@
-//! From what was seen to why.
+//! Diagnosing a link from its state.
 
-use super::text::{describe, plural};
+use super::finding::{Finding, Kind, plural};
+use super::text::describe;
 use super::{Direction, End, Life, Link, Run, SlotState, State};
-use dataflag_core::{Fault, link::Side};
-
-/// One conclusion.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct Finding {
-    /// What sort it is.
-    pub kind: Kind,
-    /// The end to look at, if it is one of a link's two.
-    #[cfg_attr(feature = "serde", serde(serialize_with = "super::json::optional_text"))]
-    pub side: Option<Side>,
-    /// The rank to look at, if it is one of a group's.
-    pub rank: Option<usize>,
-    /// The evidence and what it means, in words.
-    pub text: String,
-}
-
-impl Finding {
-    pub(super) fn new(kind: Kind, side: Option<Side>, text: impl Into<String>) -> Self {
-        Self { kind, side, rank: None, text: text.into() }
-    }
-}
-
-/// The sorts of finding. A cause comes before what it may lead to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]
-#[non_exhaustive]
-pub enum Kind {
-    /// The window reads as all ones.
-    LinkDown,
-    /// The window reads as zeros, as a sleeping target or unformatted memory does.
-    Zeros,
-    /// There is no header that this version can use.
-    NotAWindow,
-    /// A header was overwritten in part.
-    DamagedHeader,
-    /// The ends' guarantees rule out the link's protocol.
-    Unsound,
-    /// A message's bytes do not match its checksum.
-    ChecksumMismatch,
-    /// Some of a message's blocks have arrived, and the others do not come.
-    PartialMessage,
-    /// A message was sent, and shows no proof at all.
-    LostMessage,
-    /// An end's process ended without closing.
-    PeerDead,
-    /// An end's heartbeat stands still, or a rank's in an operation.
-    Hung,
-    /// An end recorded a fault.
-    Fault,
-    /// A rank has not called the operation that the others are in.
-    RankBehind,
-    /// An end has not attached.
-    NeverAttached,
-    /// A sender has no slot to write to.
-    NoCredit,
-    /// Messages have arrived, and the receiver does not take them.
-    NotConsumed,
-    /// The window does not show what is wrong, or whether anything is.
-    Unknown,
-    /// Messages are being delivered.
-    Flowing,
-    /// Everything that was sent has been consumed.
-    Idle,
-    /// The link was closed, and everything that was sent has been consumed.
-    Closed,
-}
-
-impl Kind {
-    /// Whether it is how a link in good health looks.
-    pub fn is_healthy(self) -> bool {
-        self >= Self::Flowing
-    }
-}
+use dataflag_core::Fault;
 
 /// The findings on `link`, likeliest cause first.
 pub(super) fn link(link: &Link) -> Vec<Finding> {
@@ -171,40 +98,33 @@ fn no_session(link: &Link) -> Finding {
         [] if link.ends.iter().all(|end| end.life == Life::Gone || end.status.terms.is_none()) => {
             absent(None, "no session was started: whoever began to attach has exited".into())
         }
-        [] => Finding::new(
-            Kind::Unknown,
-            None,
+        [] => Finding::unknown(
             "the two sides are in different sessions, and neither is attaching: one has restarted \
              since the other last looked",
         ),
-        _ => Finding::new(
-            Kind::Unknown,
-            None,
+        _ => Finding::unknown(
             "both sides have begun to attach, and neither has finished: one has stopped, or its \
              writes do not reach the other",
         ),
     }
 }
 
-/// A refusal that comes only once each end has heard the other's guarantees.
+/// Whether the ends refuse the protocol, which they can tell only from each other's guarantees.
 fn unsound(link: &Link) -> Option<Finding> {
     let attaching = link.ends.iter().all(|end| end.state == State::Attaching);
     let refusal = link.ends.iter().filter(|_| attaching).find_map(|end| {
         let guarantees = end.status.peer_terms?.towards(end.status.terms?);
         link.layout.protocol.check(guarantees).err().map(|refusal| (end.side, refusal))
     });
-    refusal.map(|(to, refusal)| {
-        Finding::new(
-            Kind::Unsound,
-            None,
-            format!("from side {} to side {to}, {refusal}", to.other()),
-        )
-    })
+    let (to, refusal) = refusal?;
+    let text = format!("from side {} to side {to}, {refusal}", to.other());
+    Some(Finding::new(Kind::Unsound, None, text))
 }
 
 /// What keeps the messages of `direction` from being consumed.
 fn messages(link: &Link, direction: &Direction) -> Option<Finding> {
-    let (from, to, consumed) = (direction.from, direction.from.other(), direction.consumed);
+    let &Direction { from, consumed, .. } = direction;
+    let to = from.other();
     let found = |kind, side, text| Some(Finding::new(kind, Some(side), text));
     if let Some(rate) = direction.rate.filter(|_| direction.flows()) {
         let text = format!("side {from} sends side {to} about {rate:.0} messages a second");
@@ -212,14 +132,14 @@ fn messages(link: &Link, direction: &Direction) -> Option<Finding> {
     }
     let slots = link.layout.slots as u64;
     // A sender counts a message just after it has written it.
-    let odd =
+    let impossible =
         |sent: &u64| sent.saturating_add(1) < consumed || sent.saturating_sub(consumed) > slots;
-    if let Some(sent) = direction.sent.filter(odd) {
+    if let Some(sent) = direction.sent.filter(impossible) {
         let text = format!(
             "side {from} counts {sent} messages sent and side {to} {consumed} consumed, which \
              cannot both be true: the image was not taken at one moment, or was overwritten"
         );
-        return Some(Finding::new(Kind::Unknown, None, text));
+        return Some(Finding::unknown(text));
     }
     let next = direction.slots.iter().find(|slot| slot.message == consumed)?;
     let unproven = if link.watched_ms.is_none() { ", unless it was still on its way" } else { "" };
@@ -238,7 +158,8 @@ fn messages(link: &Link, direction: &Direction) -> Option<Finding> {
                 }
                 _ => (Kind::PartialMessage, format!("the write was lost or reordered{unproven}")),
             };
-            let (slot, blocks) = (next.index, describe(&next.blocks));
+            let slot = next.index;
+            let blocks = describe(&next.blocks);
             let text = format!(
                 "receiver {to} waits for message {consumed} in slot {slot}; {blocks}; {cause}"
             );
@@ -259,9 +180,10 @@ fn messages(link: &Link, direction: &Direction) -> Option<Finding> {
 
 /// Why a receiver leaves whole messages in their slots.
 fn unconsumed(link: &Link, direction: &Direction) -> Option<Finding> {
-    let (from, to, next) = (direction.from, direction.from.other(), direction.consumed);
+    let &Direction { from, consumed: next, .. } = direction;
+    let to = from.other();
     let receiver = link.end(to)?;
-    if receiver.listened {
+    if receiver.polled_empty {
         let text = format!(
             "message {next} looks whole from here, yet receiver {to} polls in vain: it may read \
              through a stale cache, or see other memory than this window does"
@@ -289,7 +211,7 @@ fn unconsumed(link: &Link, direction: &Direction) -> Option<Finding> {
     })
 }
 
-/// A link in which nothing is amiss and nothing moves.
+/// The finding for a link in which nothing is wrong and nothing moves.
 fn at_rest(link: &Link) -> Finding {
     if let [end] = &link.ends[..] {
         let text = format!(
@@ -297,7 +219,7 @@ fn at_rest(link: &Link) -> Finding {
             end.side,
             end.side.other(),
         );
-        return Finding::new(Kind::Unknown, None, text);
+        return Finding::unknown(text);
     }
     let sides = |keep: fn(&End) -> bool| -> Vec<_> {
         link.ends.iter().filter(|end| keep(end)).map(|end| end.side).collect()
@@ -306,7 +228,7 @@ fn at_rest(link: &Link) -> Finding {
     let idle = |rest: String| Finding::new(Kind::Idle, None, format!("{consumed}{rest}"));
     let closed =
         |who: String| Finding::new(Kind::Closed, None, format!("{who} closed, and {consumed}"));
-    match (&sides(|end| end.state == State::Closed)[..], &sides(|end| end.listened)[..]) {
+    match (&sides(|end| end.state == State::Closed)[..], &sides(|end| end.polled_empty)[..]) {
         ([side], _) => closed(format!("side {side} has")),
         ([_, _], _) => closed("both sides have".to_owned()),
         (_, [side]) => idle(format!(", and side {side} waits for side {} to send", side.other())),

@@ -1,8 +1,8 @@
 //! A group: which rank died or fell behind, and in which operation.
 
+use super::finding::plural;
 #[cfg(feature = "serde")]
 use super::json;
-use super::text::plural;
 use super::{Activity, Finding, Kind, Life};
 use dataflag_core::group::{self, Call, Cause, Layout, State, Status};
 use dataflag_core::{Fault, link, window::Window};
@@ -69,8 +69,8 @@ impl Group {
         Ok(Some(Ok(Self { layout, ranks })))
     }
 
-    /// Adds what locks show.
-    pub(super) fn animate(&mut self, activity: Option<&Activity>) {
+    /// Adds each rank's life, from the locks.
+    pub(super) fn add_activity(&mut self, activity: Option<&Activity>) {
         let Some(locked) = activity.and_then(|activity| activity.locked_ranks) else { return };
         for (rank, locked) in self.ranks.iter_mut().zip(locked) {
             rank.life = match rank.status.state {
@@ -83,7 +83,7 @@ impl Group {
     }
 
     /// The number of the latest operation that any rank has called.
-    pub(super) fn front(&self) -> u64 {
+    pub(super) fn latest_operation(&self) -> u64 {
         self.ranks.iter().map(Rank::operation).max().unwrap_or(0)
     }
 
@@ -110,36 +110,31 @@ impl Group {
         Ok(sums)
     }
 
-    fn those(&self, keep: impl Fn(&Rank) -> bool) -> Vec<&Rank> {
+    fn ranks_where(&self, keep: impl Fn(&Rank) -> bool) -> Vec<&Rank> {
         self.ranks.iter().filter(|rank| keep(rank)).collect()
     }
 
     /// The likeliest cause of whatever is wrong.
     pub(super) fn diagnose(&self, activity: Option<&Activity>) -> Finding {
         let joining =
-            self.those(|rank| rank.status.state == State::Joining && rank.life != Life::Gone);
+            self.ranks_where(|rank| rank.status.state == State::Joining && rank.life != Life::Gone);
         let moving = activity.and_then(|seen| Some((seen.operations, seen.millis?)));
         if let Some((operations @ 1.., millis)) = moving {
             let rate = f64::from(operations) * 1000.0 / f64::from(millis);
-            return Finding::new(
-                Kind::Flowing,
-                None,
-                format!("about {rate:.0} operations a second"),
-            );
+            let text = format!("about {rate:.0} operations a second");
+            return Finding::new(Kind::Flowing, None, text);
         }
         if !joining.is_empty() {
-            let absent =
-                self.those(|rank| rank.status.state != State::Joining || rank.life == Life::Gone);
+            let absent = self
+                .ranks_where(|rank| rank.status.state != State::Joining || rank.life == Life::Gone);
             if let Some(first) = absent.first() {
-                let text = format!(
-                    "{} not joined; {} waiting",
-                    list(&absent, "has", "have"),
-                    list(&joining, "is", "are")
-                );
+                let waiting = list(&joining, "is", "are");
+                let text =
+                    format!("{} not joined; {waiting} waiting", list(&absent, "has", "have"));
                 return blame(Kind::NeverAttached, first.number(), text);
             }
         }
-        let failed = self.those(|rank| rank.status.state == State::Failed);
+        let failed = self.ranks_where(|rank| rank.status.state == State::Failed);
         if let Some(failure) = failed.iter().find_map(|rank| rank.status.last_failure) {
             let kind = match failure.cause {
                 Cause::Broken(Fault::PeerGone) => Kind::PeerDead,
@@ -151,23 +146,21 @@ impl Group {
         self.stuck(activity).unwrap_or_else(|| self.at_rest())
     }
 
-    /// Whom the ranks wait for, before any of them has found out.
+    /// The rank that the others wait for, while none has recorded a failure yet.
     fn stuck(&self, activity: Option<&Activity>) -> Option<Finding> {
-        let busy = self.those(|rank| rank.status.state == State::Busy);
+        let busy = self.ranks_where(|rank| rank.status.state == State::Busy);
         let call = busy.iter().filter_map(|rank| rank.status.call).min_by_key(Call::number)?;
-        let (number, operation) = (call.number(), format!("operation {}, {call}", call.number()));
-        let behind = self.those(|rank| rank.operation() < number);
+        let number = call.number();
+        let operation = format!("operation {number}, {call}");
+        let behind = self.ranks_where(|rank| rank.operation() < number);
         // A rank that finished its part may have exited in good order.
         if let Some(dead) = behind.iter().chain(&busy).find(|rank| rank.life == Life::Gone) {
             let text = match dead.status.call.filter(|_| dead.operation() >= number) {
                 Some(own) => format!("did not finish operation {}, {own}", own.number()),
                 None => format!("never called {operation}"),
             };
-            return Some(blame(
-                Kind::PeerDead,
-                dead.number(),
-                format!("rank {} is gone, and {text}", dead.number()),
-            ));
+            let rank = dead.number();
+            return Some(blame(Kind::PeerDead, rank, format!("rank {rank} is gone, and {text}")));
         }
         if behind.is_empty()
             && let Some(stopped) = activity.and_then(|seen| self.stopped(&busy, seen))
@@ -181,13 +174,9 @@ impl Group {
                     format!("{} not called {operation}; {waiting}", list(&behind, "has", "have"));
                 blame(Kind::RankBehind, first.number(), text)
             }
-            None => Finding::new(
-                Kind::Unknown,
-                None,
-                format!(
-                    "every rank has called {operation}, and {waiting}: it is a long one, or a rank has stopped in it"
-                ),
-            ),
+            None => Finding::unknown(format!(
+                "every rank has called {operation}, and {waiting}: it is a long one, or a rank has stopped in it"
+            )),
         })
     }
 
@@ -195,12 +184,14 @@ impl Group {
     fn stopped(&self, busy: &[&Rank], activity: &Activity) -> Option<Finding> {
         let millis = activity.millis?;
         let moved = activity.moved_ranks?;
-        let waiting = self.those(|rank| rank.status.state == State::Busy && moved[rank.number()]);
+        let waiting =
+            self.ranks_where(|rank| rank.status.state == State::Busy && moved[rank.number()]);
         let is_awaited =
             |rank: &Rank| waiting.iter().any(|other| other.status.awaited == Some(rank.number()));
         // A rank that stopped just as it began an operation does not show as busy yet.
-        let mut still =
-            self.those(|rank| !moved[rank.number()] && (busy.contains(&rank) || is_awaited(rank)));
+        let mut still = self.ranks_where(|rank| {
+            !moved[rank.number()] && (busy.contains(&rank) || is_awaited(rank))
+        });
         still.sort_by_key(|rank| (rank.status.state != State::Busy, !is_awaited(rank)));
         let first = still.first()?;
         let call = first.status.call?;
@@ -216,7 +207,7 @@ impl Group {
     }
 
     fn at_rest(&self) -> Finding {
-        let (kind, text) = match self.front() {
+        let (kind, text) = match self.latest_operation() {
             _ if self.ranks.iter().all(|rank| rank.status.state == State::Absent) => {
                 (Kind::NeverAttached, "the group is formatted, and no rank has ever joined".into())
             }
@@ -229,12 +220,9 @@ impl Group {
             ),
             last => match self.ranks.iter().find(|rank| rank.life == Life::Gone) {
                 Some(gone) => {
-                    let text = format!(
-                        "rank {} is gone, after operation {}",
-                        gone.number(),
-                        gone.operation()
-                    );
-                    return blame(Kind::PeerDead, gone.number(), text);
+                    let rank = gone.number();
+                    let text = format!("rank {rank} is gone, after operation {}", gone.operation());
+                    return blame(Kind::PeerDead, rank, text);
                 }
                 None => (
                     Kind::Idle,
@@ -263,24 +251,17 @@ fn list(ranks: &[&Rank], one: &str, many: &str) -> String {
 
 impl fmt::Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ranks, link) = (plural(self.layout.ranks as u64, "rank"), self.layout.link);
-        let slots = plural(link.slots as u64, "slot");
-        writeln!(
-            f,
-            "group: {ranks}, {}, {slots} of {} B between each two\n",
-            link.protocol, link.slot_size
-        )?;
+        let ranks = plural(self.layout.ranks as u64, "rank");
+        let link::Layout { protocol, slots, slot_size, .. } = self.layout.link;
+        let slots = plural(slots as u64, "slot");
+        writeln!(f, "group: {ranks}, {protocol}, {slots} of {slot_size} B between each two\n")?;
         writeln!(f, "rank  state    life     awaits   operation")?;
         for rank @ Rank { life, status } in &self.ranks {
             let awaited = status.awaited.map_or("-".to_owned(), |rank| rank.to_string());
             let call =
                 status.call.map_or("-".to_owned(), |call| format!("{}: {call}", call.number()));
-            writeln!(
-                f,
-                "{:>4}  {:<7}  {life:<7}  {awaited:>6}   {call}",
-                rank.number(),
-                status.state.to_string()
-            )?;
+            let state = status.state.to_string();
+            writeln!(f, "{:>4}  {state:<7}  {life:<7}  {awaited:>6}   {call}", rank.number())?;
         }
         Ok(())
     }

@@ -1,19 +1,10 @@
 //! The JSON forms of the core's types.
 
+use crate::json::{Done, object};
 use dataflag_core::link::{Layout, Status};
-use dataflag_core::{Fault, group, window::Guarantees};
-use serde::ser::{Serialize, SerializeStruct, Serializer};
+use dataflag_core::{Fault, group};
+use serde::{Serialize, Serializer};
 use std::fmt::Display;
-
-type Done<S> = Result<<S as Serializer>::Ok, <S as Serializer>::Error>;
-
-macro_rules! object {
-    ($serializer:ident, $($key:ident: $value:expr),+ $(,)?) => {{
-        let mut fields = $serializer.serialize_struct("", [$(stringify!($key)),+].len())?;
-        $(fields.serialize_field(stringify!($key), &$value)?;)+
-        fields.end()
-    }};
-}
 
 pub(super) fn text<S: Serializer>(value: &impl Display, serializer: S) -> Done<S> {
     serializer.collect_str(value)
@@ -41,10 +32,6 @@ pub(super) fn layout<S: Serializer>(layout: &Layout, serializer: S) -> Done<S> {
         epoch_bits: layout.epoch_bits,
         start_epoch: layout.start_epoch,
     )
-}
-
-pub(super) fn guarantees<S: Serializer>(guarantees: &Guarantees, serializer: S) -> Done<S> {
-    object!(serializer, atomic: guarantees.atomic(), order: guarantees.order().name())
 }
 
 pub(super) fn status<S: Serializer>(status: &Status, serializer: S) -> Done<S> {

@@ -80,41 +80,34 @@ fn open<W: Window>(window: &W, name: &str) -> Found<(Header, W), W> {
     let front = &mut front[..window.size().min(FRONT)];
     window.read(0, front)?;
     let all = |byte| front.iter().all(|&seen| seen == byte);
-    let (kind, text) = match error {
-        HeaderError::Ones if all(0xFF) => (
-            Kind::LinkDown,
-            format!(
-                "{name} reads as all ones, as a dead PCIe link does: the device is unplugged, \
-                 powered down, in reset or being reprogrammed"
-            ),
-        ),
-        HeaderError::Zeros if all(0) => (
-            Kind::Zeros,
-            format!(
-                "{name} starts with nothing but zeros: the target sleeps with its bus clock off (keep that \
-                 running while you debug), or nothing has formatted this memory"
-            ),
-        ),
-        HeaderError::Damaged => (
-            Kind::DamagedHeader,
-            format!("the header of {name} fails its check: something has overwritten part of it"),
-        ),
-        HeaderError::Zeros | HeaderError::Ones | HeaderError::Magic(_) if lacks_magic(front) => (
-            Kind::DamagedHeader,
-            format!(
-                "the header of {name} has lost its magic: it was overwritten, or a format was \
-                     cut short"
-            ),
-        ),
-        HeaderError::Zeros | HeaderError::Ones | HeaderError::Magic(_) => {
+    let no_magic = matches!(error, HeaderError::Zeros | HeaderError::Ones | HeaderError::Magic(_));
+    let found = |kind, text| Ok(Err(Finding::new(kind, None, text)));
+    let damaged = |why| found(Kind::DamagedHeader, format!("the header of {name} {why}"));
+    match error {
+        HeaderError::Ones if all(0xFF) => {
+            let why = "the device is unplugged, powered down, in reset or being reprogrammed";
+            found(
+                Kind::LinkDown,
+                format!("{name} reads as all ones, as a dead PCIe link does: {why}"),
+            )
+        }
+        HeaderError::Zeros if all(0) => {
+            let why = "the target sleeps with its bus clock off (keep that running while you \
+                       debug), or nothing has formatted this memory";
+            found(Kind::Zeros, format!("{name} starts with nothing but zeros: {why}"))
+        }
+        HeaderError::Damaged => damaged("fails its check: something has overwritten part of it"),
+        _ if no_magic && lacks_magic(front) => {
+            damaged("has lost its magic: it was overwritten, or a format was cut short")
+        }
+        _ if no_magic => {
             let word = u32::from_le_bytes(front.first_chunk().copied().unwrap_or_default());
             let text =
                 format!("{name} starts with {word:#010x}, not with a header: check the offset");
-            (Kind::NotAWindow, text)
+            found(Kind::NotAWindow, text)
         }
-        other => (Kind::NotAWindow, other.to_string()),
-    };
-    Ok(Err(Finding::new(kind, None, text)))
+        other => found(Kind::NotAWindow, other.to_string()),
+    }
 }
 
 /// Whether the magic is all that keeps `front` from being a header.

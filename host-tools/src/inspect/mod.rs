@@ -18,6 +18,8 @@
 
 mod activity;
 mod diagnose;
+mod files;
+mod finding;
 mod group;
 mod host;
 #[cfg(feature = "serde")]
@@ -27,7 +29,7 @@ mod report;
 mod slots;
 mod text;
 
-pub use diagnose::{Finding, Kind};
+pub use finding::{Finding, Kind};
 pub use group::{Group, Rank};
 pub use locate::find_header;
 pub use report::{Direction, End, Life, Link, Report, State};
@@ -35,14 +37,11 @@ pub use slots::{Run, Slot, SlotState};
 
 use crate::Result;
 use crate::window::{Backing, HostWindow};
-use activity::{Activity, Pulse};
-use dataflag_core::link::Side;
+use activity::{Activity, Sample};
 use dataflag_core::{Error, window::Window};
 use locate::Inboxes;
 use std::time::{Duration, Instant};
 use std::{io, thread};
-
-const SIDES: [Side; 2] = [Side::A, Side::B];
 
 /// Looks at a window, and never writes to it.
 #[derive(Debug)]
@@ -62,18 +61,18 @@ impl<W: HostWindow> Inspector<W> {
         Self { window, second: Some(second) }
     }
 
-    /// Watches a live window for `interval`. An end that does not poll meanwhile stands still.
+    /// Watches a live window for `interval`. An end that does not poll in that time counts as still.
     ///
     /// A file that no process shares counts as an image, in which a still heartbeat means nothing.
     pub fn observe(&self, interval: Duration) -> Result<Report> {
-        let (activity, sight) = self.watch(interval, || self.look()).map_err(Into::into)?;
-        Ok(sight.report(activity.as_ref()))
+        let (activity, snapshot) = self.watch(interval, || self.snapshot()).map_err(Into::into)?;
+        Ok(snapshot.report(activity.as_ref()))
     }
 
     /// Reads a dump or a raw memory image. Only a dump tells whether the ends were running.
     pub fn image(&self) -> Result<Report> {
         let activity = Activity::recorded(&self.window).map_err(Into::into)?;
-        Ok(self.look().map_err(Into::into)?.report(activity.as_ref()))
+        Ok(self.snapshot().map_err(Into::into)?.report(activity.as_ref()))
     }
 
     /// Whether the window ends in the record that [`Inspector::dump`] appends.
@@ -112,109 +111,93 @@ impl<W: HostWindow> Inspector<W> {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn dump(&self, interval: Option<Duration>, out: &mut impl io::Write) -> Result<()> {
-        let written = self.write_dump(interval, out).map_err(Into::into)?;
-        written.and_then(|()| out.flush()).map_err(crate::Error::io("cannot write the dump"))
-    }
-
-    fn write_dump(
-        &self,
-        interval: Option<Duration>,
-        out: &mut impl io::Write,
-    ) -> Result<io::Result<()>, W::Error> {
         let mut copy = || match Inboxes::locate(&self.window, self.second.as_ref())? {
-            Ok(inboxes) if self.second.is_some() => copy(inboxes.windows(), out),
-            _ => copy([&self.window].into_iter().chain(&self.second), out),
+            Ok(inboxes) if self.second.is_some() => Ok(copy(inboxes.windows(), out)),
+            _ => Ok(copy([&self.window].into_iter().chain(&self.second), out)),
         };
-        let Some(interval) = interval else { return copy() };
-        let (activity, copied) = self.watch(interval, copy)?;
-        Ok(copied.and_then(|()| out.write_all(&activity.unwrap_or_default().record())))
+        if let Some(interval) = interval {
+            let (activity, copied) = self.watch(interval, copy).map_err(Into::into)?;
+            copied?;
+            out.write_all(&activity.unwrap_or_default().record()).map_err(cannot_write)?;
+        } else {
+            copy().map_err(Into::into)??;
+        }
+        out.flush().map_err(cannot_write)
     }
 
-    /// Reads all that one look can show.
-    fn look(&self) -> Result<Sight, W::Error> {
+    /// Reads the state of the link or group once.
+    fn snapshot(&self) -> Result<Snapshot, W::Error> {
         if let Some(group) = Group::read(&self.window)? {
-            return Ok(group.map_or_else(Sight::Nothing, Sight::Group));
+            return Ok(group.map_or_else(Snapshot::Nothing, Snapshot::Group));
         }
         let locate = || Inboxes::locate(&self.window, self.second.as_ref());
         Ok(match locate()?.map(|inboxes| Link::read(&inboxes)) {
-            Ok(Ok(link)) => Sight::Link(link),
+            Ok(Ok(link)) => Snapshot::Link(link),
             Ok(Err(Error::Window(error))) => return Err(error),
             Ok(Err(_)) => {
                 let changed = "the header changed while it was being read: look again";
-                Sight::Nothing(locate()?.err().unwrap_or(Finding::new(
-                    Kind::Unknown,
-                    None,
-                    changed,
-                )))
+                Snapshot::Nothing(locate()?.err().unwrap_or(Finding::unknown(changed)))
             }
-            Err(finding) => Sight::Nothing(finding),
+            Err(finding) => Snapshot::Nothing(finding),
         })
     }
 
-    /// Runs `look` in the middle of `interval`. If no counter moved, what it saw was at rest.
+    /// Runs `read` in the middle of `interval`. If no counter moved, what it saw was at rest.
     fn watch<T>(
         &self,
         interval: Duration,
-        look: impl FnOnce() -> Result<T, W::Error>,
+        read: impl FnOnce() -> Result<T, W::Error>,
     ) -> Result<(Option<Activity>, T), W::Error> {
         let files = [Some(&self.window), self.second.as_ref()].map(|window| window?.backing());
         let start = Instant::now();
-        let Some(before) = self.pulse(&files)? else { return Ok((None, look()?)) };
+        let Some(before) = self.sample(&files)? else { return Ok((None, read()?)) };
         thread::sleep(interval / 2);
-        let seen = look()?;
+        let seen = read()?;
         thread::sleep(interval / 2);
-        let Some(after) = self.pulse(&files)? else { return Ok((None, seen)) };
+        let Some(after) = self.sample(&files)? else { return Ok((None, seen)) };
         let mut activity = Activity::between(&before, &after, start.elapsed());
-        if activity.is_lifeless()
-            && files[0].is_some()
-            && files.iter().flatten().all(host::is_unshared)
-        {
+        let is_image = || files[0].is_some() && files.iter().flatten().all(host::is_unshared);
+        if activity.is_still() && is_image() {
             activity.millis = None;
         }
         Ok((Some(activity), seen))
     }
 
-    /// Reads the counters and the locks, unless there is neither a link nor a group.
-    fn pulse(&self, files: &[Option<Backing>; 2]) -> Result<Option<Pulse>, W::Error> {
+    /// Reads the counters and the locks, if the window holds a link or a group.
+    fn sample(&self, files: &[Option<Backing>; 2]) -> Result<Option<Sample>, W::Error> {
         let claims = |ends| (0..ends).map(|end| host::is_claimed(files, end as u8)).collect();
         if let Some(Ok(group)) = Group::read(&self.window)? {
-            let (operation, claimed) = (Some(group.front()), claims(group.ranks.len()));
-            return Ok(Some(Pulse {
+            return Ok(Some(Sample {
                 ends: [None; 2],
-                operation,
+                operation: Some(group.latest_operation()),
                 heartbeats: group.heartbeats(&self.window)?,
-                claimed,
+                claimed: claims(group.ranks.len()),
             }));
         }
         match Inboxes::locate(&self.window, self.second.as_ref())?.map(|found| found.statuses()) {
-            Ok(Ok(ends)) => Ok(Some(Pulse {
-                ends,
-                operation: None,
-                heartbeats: Vec::new(),
-                claimed: claims(2),
-            })),
+            Ok(Ok(ends)) => Ok(Some(Sample { ends, claimed: claims(2), ..Sample::default() })),
             Ok(Err(Error::Window(error))) => Err(error),
             _ => Ok(None),
         }
     }
 }
 
-/// What one look at a window found.
-enum Sight {
+/// The state of a window at one moment.
+enum Snapshot {
     Link(Link),
     Group(Group),
     Nothing(Finding),
 }
 
-impl Sight {
+impl Snapshot {
     fn report(self, activity: Option<&Activity>) -> Report {
         match self {
             Self::Link(mut link) => {
-                link.animate(activity);
+                link.add_activity(activity);
                 Report { diagnosis: diagnose::link(&link), link: Some(link), group: None }
             }
             Self::Group(mut group) => {
-                group.animate(activity);
+                group.add_activity(activity);
                 Report { diagnosis: vec![group.diagnose(activity)], link: None, group: Some(group) }
             }
             Self::Nothing(finding) => Report { link: None, group: None, diagnosis: vec![finding] },
@@ -222,20 +205,22 @@ impl Sight {
     }
 }
 
-fn copy<'a, W: Window + 'a>(
-    windows: impl IntoIterator<Item = &'a W>,
+fn cannot_write(error: io::Error) -> crate::Error {
+    crate::Error::io("cannot write the dump")(error)
+}
+
+fn copy<'a, W: HostWindow + 'a>(
+    windows: impl Iterator<Item = &'a W>,
     out: &mut impl io::Write,
-) -> Result<io::Result<()>, W::Error> {
+) -> Result<()> {
     const CHUNK: usize = 64 << 10;
     let mut buf = vec![0; CHUNK];
     for window in windows {
         for at in (0..window.size()).step_by(CHUNK) {
             let chunk = &mut buf[..CHUNK.min(window.size() - at)];
-            window.read(at, chunk)?;
-            if let Err(error) = out.write_all(chunk) {
-                return Ok(Err(error));
-            }
+            window.read(at, chunk).map_err(Into::into)?;
+            out.write_all(chunk).map_err(cannot_write)?;
         }
     }
-    Ok(Ok(()))
+    Ok(())
 }

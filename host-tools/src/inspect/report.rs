@@ -3,7 +3,7 @@
 #[cfg(feature = "serde")]
 use super::json;
 use super::slots::{self, Slot, SlotState};
-use super::{Activity, Finding, Group, Inboxes, SIDES};
+use super::{Activity, Finding, Group, Inboxes};
 use dataflag_core::link::{Layout, Side, Status};
 use dataflag_core::window::{Guarantees, Window};
 use dataflag_core::{Error, Fault};
@@ -55,9 +55,9 @@ pub struct End {
     /// The words of its inbox.
     #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "json::status"))]
     pub status: Status,
-    /// Whether its receiver polled in vain while it was watched.
+    /// Whether its receiver polled and found nothing while it was watched.
     #[cfg_attr(feature = "serde", serde(skip))]
-    pub(super) listened: bool,
+    pub(super) polled_empty: bool,
 }
 
 /// What an end last did.
@@ -65,7 +65,7 @@ pub struct End {
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
 pub enum State {
-    /// Nothing.
+    /// It has done nothing.
     NeverAttached,
     /// It began the handshake.
     Attaching,
@@ -92,7 +92,7 @@ pub enum Life {
     Still,
     /// Its process has ended.
     Gone,
-    /// Nothing tells.
+    /// There is no evidence either way.
     Unknown,
 }
 
@@ -105,7 +105,7 @@ pub struct Direction {
     #[cfg_attr(feature = "serde", serde(serialize_with = "json::text"))]
     pub from: Side,
     /// What the two ends agreed on.
-    #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "json::guarantees"))]
+    #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "crate::json::guarantees"))]
     pub guarantees: Guarantees,
     /// The sender's count, if its inbox is in view.
     pub sent: Option<u64>,
@@ -137,16 +137,17 @@ impl End {
             _ if peer.is_some_and(|peer| status.has_closed(peer)) => State::Closed,
             _ => State::Attached,
         };
-        Self { side, state, life: Life::Unknown, fault, status, listened: false }
+        Self { side, state, life: Life::Unknown, fault, status, polled_empty: false }
     }
 }
 
 impl Link {
-    /// Reads all that one look can show.
+    /// Reads the state of both ends and directions once.
     pub(super) fn read<W: Window>(inboxes: &Inboxes<W>) -> Result<Self, Error<W::Error>> {
         let statuses = inboxes.statuses()?;
-        let (mut ends, mut directions) = (Vec::new(), Vec::new());
-        for side in SIDES {
+        let mut ends = Vec::new();
+        let mut directions = Vec::new();
+        for side in [Side::A, Side::B] {
             let (Some(status), Some(inbox)) = (statuses[side as usize], &inboxes.of[side as usize])
             else {
                 continue;
@@ -172,8 +173,8 @@ impl Link {
         Ok(Self { layout: inboxes.layout, watched_ms: None, ends, directions })
     }
 
-    /// Adds what only time can show.
-    pub(super) fn animate(&mut self, activity: Option<&Activity>) {
+    /// Adds each end's life and each direction's rate, from what moved during the interval.
+    pub(super) fn add_activity(&mut self, activity: Option<&Activity>) {
         let Some(activity) = activity else { return };
         self.watched_ms = activity.millis;
         for end in &mut self.ends {
@@ -181,7 +182,7 @@ impl Link {
             let Some(terms) = end.status.terms else { continue };
             // An end that is attaching has no heartbeat yet.
             let attaching = end.state == State::Attaching;
-            end.listened = motion.listened;
+            end.polled_empty = motion.polled_empty;
             end.life = match motion.claimed {
                 _ if motion.moved => Life::Alive,
                 Some(true) if attaching => Life::Alive,

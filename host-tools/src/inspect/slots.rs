@@ -63,8 +63,7 @@ impl Run {
 #[cfg(feature = "serde")]
 impl serde::Serialize for Run {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeStruct;
-        let (part, first) = super::text::name_of(self.first.part);
+        let (part, first) = name_of(self.first.part);
         let (expected, seen) = match self.first.evidence {
             Evidence::Epoch { expected, seen, .. } | Evidence::Checksum { expected, seen, .. } => {
                 (Some(expected), Some(seen))
@@ -72,14 +71,19 @@ impl serde::Serialize for Run {
             Evidence::Probe { seen, .. } => (None, Some(seen)),
             _ => (None, None),
         };
-        let mut fields = serializer.serialize_struct("Run", 6)?;
-        fields.serialize_field("part", part)?;
-        fields.serialize_field("first", &first)?;
-        fields.serialize_field("count", &self.count)?;
-        fields.serialize_field("arrived", &self.first.holds())?;
-        fields.serialize_field("expected", &expected)?;
-        fields.serialize_field("seen", &seen)?;
-        fields.end()
+        crate::json::object!(serializer,
+            part: part, first: first, count: self.count,
+            arrived: self.first.holds(), expected: expected, seen: seen,
+        )
+    }
+}
+
+/// What a part is called, and its number.
+pub(super) fn name_of(part: Part) -> (&'static str, u32) {
+    match part {
+        Part::Block(index) => ("block", index),
+        Part::Batch(index) => ("batch", index),
+        _ => ("head", 0),
     }
 }
 
@@ -89,7 +93,8 @@ pub(super) fn read<W: Window>(
     inbox: &W,
     sent: Option<u64>,
 ) -> Result<Vec<Slot>, Error<W::Error>> {
-    let (count, consumed) = (status.header.layout.slots as u64, status.receiver.count);
+    let count = status.header.layout.slots as u64;
+    let consumed = status.receiver.count;
     let mut slots = Vec::new();
     for message in (0..count).map_while(|ahead| consumed.checked_add(ahead)) {
         // The message after the last one sent may be half written.
@@ -106,7 +111,7 @@ pub(super) fn read<W: Window>(
                 break;
             }
         }
-        // Without its first block a message has no length, so what trails may be no part of it.
+        // Without its first block a message has no length, so later blocks may not belong to it.
         if blocks.first().is_some_and(|run| !run.first.holds()) {
             match blocks.iter().rposition(|run| run.first.holds()) {
                 Some(last) => blocks.truncate(last + 1),

@@ -1,24 +1,12 @@
-//! Reports in words and tables. A window contributes only numbers to them.
+//! Reports in words and tables. No text from a window is printed, only numbers.
 
 use super::{Direction, End, Finding, Kind, Life, Link, Report, Run, Slot, SlotState, State};
+use super::{finding::plural, slots::name_of};
 use dataflag_core::protocol::{Evidence, Part};
 use std::fmt;
 
 /// The most runs that a sentence names.
 const NAMED_RUNS: usize = 4;
-
-pub(super) fn plural(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// What a part is called, and its number.
-pub(super) fn name_of(part: Part) -> (&'static str, u32) {
-    match part {
-        Part::Block(index) => ("block", index),
-        Part::Batch(index) => ("batch", index),
-        _ => ("head", 0),
-    }
-}
 
 /// Names `runs`, as in "the head and blocks 0-2 and 4", and says whether that is one part.
 fn name(runs: &[&Run]) -> (String, bool) {
@@ -57,10 +45,8 @@ pub(super) fn describe(runs: &[Run]) -> String {
     }
     if let Some(Run { first, .. }) = missing.first() {
         if let (parts, false) = name(&missing) {
-            clauses.push(format!(
-                "{parts} {}",
-                if arrived.is_empty() { "are missing" } else { "have not" }
-            ));
+            let verb = if arrived.is_empty() { "are missing" } else { "have not" };
+            clauses.push(format!("{parts} {verb}"));
         }
         clauses.push(match first.evidence {
             Evidence::Epoch { expected, seen, .. } => {
@@ -78,7 +64,8 @@ impl Slot {
     pub fn picture(&self, width: usize) -> String {
         let total: usize = self.blocks.iter().map(|run| run.count).sum();
         let cells = total.min(width);
-        let (mut seen, mut start) = (vec![0; cells], 0);
+        let mut seen = vec![0; cells];
+        let mut start = 0;
         for run in self.blocks.iter().filter(|_| cells != 0) {
             let range = start * cells / total..((start + run.count) * cells).div_ceil(total);
             seen[range].iter_mut().for_each(|cell| *cell |= 1 << usize::from(run.first.holds()));
@@ -136,20 +123,11 @@ impl fmt::Display for Direction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let known = |count: Option<u64>| count.map_or("?".to_owned(), |count| count.to_string());
         let (sent, credited) = (known(self.sent), known(self.credited));
-        write!(
-            f,
-            "{} to {}: {sent} sent, {} consumed, ",
-            self.from,
-            self.from.other(),
-            self.consumed
-        )?;
-        writeln!(f, "{credited} credited; {}", self.guarantees)?;
-        writeln!(
-            f,
-            "  {:>9} {:>10}  {:<9}  blocks (# arrived, . not)",
-            "slot", "message", "state"
-        )?;
-        // A long ring shows like slots in one row.
+        let Self { from, consumed, guarantees, .. } = self;
+        write!(f, "{from} to {}: {sent} sent, {consumed} consumed, ", from.other())?;
+        writeln!(f, "{credited} credited; {guarantees}")?;
+        writeln!(f, "       slot    message  state      blocks (# arrived, . not)")?;
+        // In a long ring, neighbouring slots in the same state share one row.
         let alike = |a: &Slot, b: &Slot| {
             let plain = matches!(a.state, SlotState::Free | SlotState::Arrived);
             self.slots.len() > 16
@@ -175,17 +153,11 @@ impl fmt::Display for Link {
         let layout = &self.layout;
         let slots = plural(layout.slots as u64, "slot");
         writeln!(f, "link: {}, {slots} of {} B each way", layout.protocol, layout.slot_size)?;
-        write!(
-            f,
-            "  inboxes of {} B, cache lines of {} B, ",
-            layout.inbox_size(),
-            layout.cache_line
-        )?;
+        write!(f, "  inboxes of {} B, ", layout.inbox_size())?;
+        write!(f, "cache lines of {} B, ", layout.cache_line)?;
         writeln!(f, "{}-bit epochs from {}\n", layout.epoch_bits, layout.start_epoch)?;
-        writeln!(
-            f,
-            "side  state           life               sent    consumed   heartbeat  awaits"
-        )?;
+        write!(f, "side  state           life        ")?;
+        writeln!(f, "       sent    consumed   heartbeat  awaits")?;
         for end @ End { side, state, life, status, .. } in &self.ends {
             let (sent, consumed) = (status.sender.count, status.receiver.count);
             let beats = status.sender.heartbeat.wrapping_add(status.receiver.heartbeat);
@@ -198,11 +170,8 @@ impl fmt::Display for Link {
             for (half, record) in [("sender", status.sender), ("receiver", status.receiver)] {
                 let Some(record) = record.last_fault else { continue };
                 let age = if Some(record.session) == status.session { "" } else { "former " };
-                writeln!(
-                    f,
-                    "      {age}fault of its {half} at message {}: {}",
-                    record.count, record.fault
-                )?;
+                let count = record.count;
+                writeln!(f, "      {age}fault of its {half} at message {count}: {}", record.fault)?;
             }
         }
         self.directions.iter().try_for_each(|direction| write!(f, "\n{direction}"))

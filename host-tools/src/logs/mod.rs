@@ -24,11 +24,15 @@ use std::{fmt, fs, path::Path};
 pub struct Elf {
     table: Table,
     locations: Locations,
-    block: rtt::Block,
+    block: rtt::ControlBlock,
 }
 
 impl Elf {
     /// Reads the ELF file at `path`, which must be that of the firmware that runs.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is not ELF, has no defmt data, or does not use RTT.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display();
         let wrong = |why: &dyn fmt::Display| Error::new(ErrorKind::Io, format!("{name} {why}"));
@@ -45,11 +49,11 @@ impl Elf {
             })?;
         let symbol = elf.symbol_by_name("_SEGGER_RTT").ok_or_else(|| wrong(&"does not use RTT"))?;
 
-        let mut block = rtt::Block::new(symbol.address(), elf.is_64());
+        let mut block = rtt::ControlBlock::new(symbol.address(), elf.is_64());
         let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
         let initial =
-            section.and_then(|it| it.data_range(block.address, block.fixed() as u64).ok()?);
-        block.expect(initial.unwrap_or_default());
+            section.and_then(|it| it.data_range(block.address, block.fixed_size() as u64).ok()?);
+        block.set_initial(initial.unwrap_or_default());
         // They come from debug information, which an ELF file need not have.
         let locations = table.get_locations(&bytes).unwrap_or_default();
         Ok(Self { table, locations, block })
@@ -109,17 +113,21 @@ impl<'a, W: Window<Error: Into<Error>>> Reader<'a, W> {
     ///
     /// Without a `base`, it tries each one that is a multiple of 4 KiB, and so reads one word in
     /// every 4 KiB of the window.
+    ///
+    /// # Errors
+    ///
+    /// If the window does not reach the log, or the firmware has not started or is another build.
     pub fn new(window: W, elf: &'a Elf, base: Option<u64>) -> Result<Self> {
         let channel = rtt::Channel::find(window, &elf.block, base)?;
         Ok(Self { channel, elf, decoder: elf.table.new_stream_decoder() })
     }
 
-    /// The messages that nobody has taken yet. It writes nothing.
+    /// The messages that nobody has consumed yet. It writes nothing.
     pub fn peek(&self) -> Result<Vec<Entry>> {
         decode(self.elf, &mut *self.elf.table.new_stream_decoder(), &self.channel.unread()?)
     }
 
-    /// Takes the messages that nobody has taken yet, which frees their room in the ring.
+    /// Consumes the unread messages, which frees their room in the ring.
     pub fn take(&mut self) -> Result<Vec<Entry>> {
         let unread = self.channel.unread()?;
         self.channel.consume(&unread)?;
@@ -134,7 +142,8 @@ impl<W> fmt::Debug for Reader<'_, W> {
 }
 
 fn decode(elf: &Elf, decoder: &mut dyn StreamDecoder, unread: &rtt::Unread) -> Result<Vec<Entry>> {
-    let (mut entries, framed) = (Vec::new(), elf.table.encoding().can_recover());
+    let mut entries = Vec::new();
+    let framed = elf.table.encoding().can_recover();
     match unread.lapped.as_deref().filter(|_| framed) {
         Some(ring) => {
             entries.push(Entry::lost("older messages were overwritten"));

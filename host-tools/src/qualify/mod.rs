@@ -33,12 +33,12 @@ use dataflag_core::{Error as CoreError, HeaderError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// The pause between two looks for the other end.
-const NAP: Duration = Duration::from_micros(200);
+/// The pause between two polls for the other end.
+const POLL_PAUSE: Duration = Duration::from_micros(200);
 /// How long an end that holds no lock is watched for signs of life.
-const GLANCE: Duration = Duration::from_millis(50);
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(50);
 /// A fast writer runs out of numbers after this, so longer tests take several passes.
-const LONGEST_RUN: Duration = Duration::from_millis(100);
+const MAX_PASS: Duration = Duration::from_millis(100);
 
 /// How to run the tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,11 @@ pub struct End<W> {
 impl<W: HostWindow> End<W> {
     /// Claims `side` of the link in `window`.
     ///
-    /// Nothing is written yet. It fails unless both headers are valid and the side is free.
+    /// Nothing is written yet.
+    ///
+    /// # Errors
+    ///
+    /// If either header is not valid, or a process or firmware is using the side.
     pub fn claim(window: W, side: Side) -> Result<Self> {
         Self::new(window, None, side)
     }
@@ -103,10 +107,10 @@ impl<W: HostWindow> End<W> {
         let claim = window.backing().map(|file| file.lock_side(side)).transpose()?;
         // Firmware holds no lock, and shows only by moving.
         let before = Status::read(&inbox)?;
-        sleep(GLANCE);
+        sleep(LIVENESS_INTERVAL);
         let after = Status::read(&inbox)?;
         if (before.sender, before.receiver) != (after.sender, after.receiver) {
-            return Err(Error::new(ErrorKind::Usage, format!("side {side} is already in use")));
+            return Err(Error::usage(format!("side {side} is already in use")));
         }
         Ok(Self { inbox, outbox, side, peer_file: peer.backing(), _claim: claim })
     }
@@ -125,14 +129,15 @@ impl<W: HostWindow> End<W> {
 
     /// Waits up to `timeout` for the other end to lead, and takes part until it has finished.
     pub fn serve(self, timeout: Option<Duration>) -> Result<()> {
-        let (mut peer, start) = (Peer::new(self.inbox, self.outbox), Instant::now());
+        let mut peer = Peer::new(self.inbox, self.outbox);
+        let start = Instant::now();
         while !peer.step().map_err(Into::into)? {
             if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
                 let message =
                     format!("timed out waiting for side {} to qualify", self.side.other());
                 return Err(Error::new(ErrorKind::Peer, message));
             }
-            sleep(NAP);
+            sleep(POLL_PAUSE);
         }
         while peer.step().map_err(Into::into)? {}
         Ok(())
@@ -140,12 +145,17 @@ impl<W: HostWindow> End<W> {
 
     /// Tests both directions. `progress` is told how many of how many tests are done, and says
     /// whether to go on.
+    ///
+    /// # Errors
+    ///
+    /// If the peer does not answer in time, or `progress` cancels. A refuted guarantee is no error.
     pub fn lead(
         self,
         options: &Options,
         progress: impl FnMut(usize, usize) -> bool,
     ) -> Result<Report> {
-        // A link assumes the weaker of what its ends state. The last process's terms are history.
+        // A link assumes the weaker of what its ends state. Only firmware's terms count: those of
+        // a process are left over from an earlier session.
         let firmware = Status::read(&self.inbox)?.peer_terms.filter(|terms| !terms.holds_lock());
         let stated = |own: Guarantees, theirs: Option<Guarantees>| {
             options.stated.unwrap_or(own.weaker(theirs.unwrap_or(own)))
@@ -159,21 +169,22 @@ impl<W: HostWindow> End<W> {
         ]);
 
         let tester = Tester::new(self.inbox, self.outbox, crate::hash::entropy() as u16);
-        let mut session = Session { tester: tester.map_err(Into::into)?, options, peer };
-        let tested = session.fill_in(&mut report, progress);
-        let finished = session.tester.finish().map_err(Into::into);
+        let mut leader = Leader { tester: tester.map_err(Into::into)?, options, peer };
+        let tested = leader.run_all(&mut report, progress);
+        let finished = leader.tester.finish().map_err(Into::into);
         tested.and(finished).map(|()| report)
     }
 }
 
-struct Session<'a, W> {
+/// The end that leads the tests.
+struct Leader<'a, W> {
     tester: Tester<W>,
     options: &'a Options,
     peer: Side,
 }
 
-impl<W: HostWindow> Session<'_, W> {
-    fn fill_in(
+impl<W: HostWindow> Leader<'_, W> {
+    fn run_all(
         &mut self,
         report: &mut Report,
         mut progress: impl FnMut(usize, usize) -> bool,
@@ -181,9 +192,9 @@ impl<W: HostWindow> Session<'_, W> {
         self.answer(
             "does not answer: it must run `dataflag qualify --serve`, or step a `qualify::Peer`",
         )?;
-        let passes =
-            self.options.time_per_test.div_duration_f64(LONGEST_RUN).ceil().max(1.0) as u32;
-        let (mut done, total) = (0, 2 * Test::all().count() * passes as usize);
+        let passes = self.options.time_per_test.div_duration_f64(MAX_PASS).ceil().max(1.0) as u32;
+        let total = 2 * Test::all().count() * passes as usize;
+        let mut done = 0;
         for direction in &mut report.directions {
             direction.trials.extend(Test::all().map(|t| Trial::new(t.promise(), t.width(), 0, 0)));
         }
@@ -217,7 +228,7 @@ impl<W: HostWindow> Session<'_, W> {
         }
     }
 
-    /// Waits for the peer to follow the last command, and otherwise says `complaint` of it.
+    /// Waits for the peer to follow the last command, and fails with `complaint` at the timeout.
     fn answer(&self, complaint: &str) -> Result<Tally> {
         let start = Instant::now();
         loop {
@@ -225,12 +236,10 @@ impl<W: HostWindow> Session<'_, W> {
             match self.tester.answer().map_err(Into::into)? {
                 Some(tally) => return Ok(tally),
                 None if late => {
-                    return Err(Error::new(
-                        ErrorKind::Peer,
-                        format!("side {} {complaint}", self.peer),
-                    ));
+                    let message = format!("side {} {complaint}", self.peer);
+                    return Err(Error::new(ErrorKind::Peer, message));
                 }
-                None => sleep(NAP),
+                None => sleep(POLL_PAUSE),
             }
         }
     }

@@ -1,8 +1,7 @@
 //! What the tests saw, and what follows from it.
 
-use super::Promise;
-use dataflag_core::protocol::Protocol;
 use dataflag_core::window::{Guarantees, Order};
+use dataflag_core::{protocol::Protocol, qualify::Promise};
 use std::fmt;
 
 const CAVEAT: &str = "A test can refute a guarantee and never prove one. Rely on more than the \
@@ -57,7 +56,7 @@ impl Direction {
 
     /// The strongest guarantees that were tested and not refuted; none if a single word tore.
     pub fn unrefuted(&self) -> Option<Guarantees> {
-        let torn = self.of(Promise::Atomic).filter(|t| t.violations != 0).map(|t| t.width).min();
+        let torn = self.narrowest_torn();
         if torn == Some(4) {
             return None;
         }
@@ -71,6 +70,11 @@ impl Direction {
             () => Order::None,
         };
         Guarantees::try_new(whole.map(|trial| trial.width).max().unwrap_or(4), order).ok()
+    }
+
+    /// The width of the narrowest block that tore, if any did.
+    fn narrowest_torn(&self) -> Option<usize> {
+        self.of(Promise::Atomic).filter(|t| t.violations != 0).map(|t| t.width).min()
     }
 
     fn broke(&self, promise: Promise) -> bool {
@@ -88,7 +92,7 @@ impl Direction {
 
     /// What was refuted, in words.
     fn refuted(&self) -> Vec<String> {
-        let torn = self.of(Promise::Atomic).filter(|t| t.violations != 0).map(|t| t.width).min();
+        let torn = self.narrowest_torn();
         let orders = [(Promise::Ordered, Order::Ordered), (Promise::Fenced, Order::Fenced)];
         let orders = orders.into_iter().filter(|&(promise, _)| self.broke(promise));
         let torn = torn.map(|width| format!("atomic {width} B and wider"));
@@ -174,49 +178,44 @@ impl fmt::Display for Report {
 #[cfg(feature = "serde")]
 mod json {
     use super::{CAVEAT, Direction, Guarantees, Report, Trial};
-    use serde::ser::{Serialize, SerializeStruct, Serializer};
+    use crate::json::{Done, guarantees, object};
+    use serde::{Serialize, Serializer};
 
-    #[derive(serde::Serialize)]
-    struct Promised {
-        atomic: usize,
-        order: &'static str,
-    }
-
-    fn promised(guarantees: Guarantees) -> Promised {
-        Promised { atomic: guarantees.atomic(), order: guarantees.order().name() }
-    }
+    #[derive(Serialize)]
+    #[serde(transparent)]
+    struct Promised(#[serde(serialize_with = "guarantees")] Guarantees);
 
     impl Serialize for Trial {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            let mut fields = serializer.serialize_struct("Trial", 4)?;
-            fields.serialize_field("promise", self.promise.name())?;
-            fields.serialize_field("width", &self.width)?;
-            fields.serialize_field("samples", &self.samples)?;
-            fields.serialize_field("violations", &self.violations)?;
-            fields.end()
+        fn serialize<S: Serializer>(&self, serializer: S) -> Done<S> {
+            object!(serializer,
+                promise: self.promise.name(),
+                width: self.width,
+                samples: self.samples,
+                violations: self.violations,
+            )
         }
     }
 
     impl Serialize for Direction {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            let mut fields = serializer.serialize_struct("Direction", 5)?;
-            fields.serialize_field("name", &self.name)?;
-            fields.serialize_field("stated", &promised(self.stated))?;
-            fields.serialize_field("stated_refuted", &self.refutes_stated())?;
-            fields.serialize_field("unrefuted", &self.unrefuted().map(promised))?;
-            fields.serialize_field("trials", &self.trials)?;
-            fields.end()
+        fn serialize<S: Serializer>(&self, serializer: S) -> Done<S> {
+            object!(serializer,
+                name: self.name,
+                stated: Promised(self.stated),
+                stated_refuted: self.refutes_stated(),
+                unrefuted: self.unrefuted().map(Promised),
+                trials: self.trials,
+            )
         }
     }
 
     impl Serialize for Report {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            let mut fields = serializer.serialize_struct("Report", 4)?;
-            fields.serialize_field("directions", &self.directions)?;
-            fields.serialize_field("remaining", &self.protocols(true))?;
-            fields.serialize_field("ruled_out", &self.protocols(false))?;
-            fields.serialize_field("caveat", &CAVEAT.replace('\n', " "))?;
-            fields.end()
+        fn serialize<S: Serializer>(&self, serializer: S) -> Done<S> {
+            object!(serializer,
+                directions: self.directions,
+                remaining: self.protocols(true),
+                ruled_out: self.protocols(false),
+                caveat: CAVEAT.replace('\n', " "),
+            )
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Any kind of window, chosen at run time.
 
-use super::memory::Region;
+use super::memory::{PHYSICAL_MEMORY, Region};
 use super::{
     Backing, DeviceMemory, Guarantees, HostWindow, Mapped, OpenOptions, Order, Spec, Window,
 };
-use super::{Ram, forward_window, sysfs};
-use crate::{AccessError, Error, ErrorKind, Result};
+use super::{Listing, Ram, forward_window, sysfs};
+use crate::{AccessError, Error, Result};
 use std::path::Path;
 
 /// A window of whichever kind a [`Spec`] names.
@@ -26,74 +26,80 @@ pub enum AnyWindow {
 
 impl AnyWindow {
     /// Opens part of an existing window. Nothing is read or written yet.
-    pub fn open(spec: &Spec, selection: &OpenOptions) -> Result<Self> {
-        let refuse = |message| Err(Error::new(ErrorKind::Usage, message));
+    ///
+    /// # Errors
+    ///
+    /// A usage error if `spec` is `cuda:` or `sim:`, is not supported by this build, or has no
+    /// [size](Spec::has_size) and `options` gives none. An I/O error if the memory cannot be mapped,
+    /// or the part does not lie inside it.
+    pub fn open(spec: &Spec, options: &OpenOptions) -> Result<Self> {
+        let refuse = |why| Err(Error::usage(format!("{spec} {why}")));
         let region = match spec {
             Spec::Path(path) if spec.has_size() => {
-                return Mapped::open_part(path, selection).map(Self::File);
+                return Mapped::open_part(path, options).map(Self::File);
             }
-            // It may lie behind any interconnect, which no barrier of the processor orders.
-            Spec::Path(path) => endless(path, 0, Order::None, selection)?,
+            // A driver's memory may lie behind any interconnect, so no order is assumed.
+            Spec::Path(path) => unsized_region(path, 0, Order::None, options)?,
             Spec::Pci { .. } | Spec::Uio { .. } | Spec::Mem(_) if !cfg!(target_os = "linux") => {
-                return refuse(format!("{spec} needs Linux"));
+                return refuse("needs Linux");
             }
             Spec::Pci { address, bar, combining } => {
-                sysfs::pci(address, *bar, *combining, selection)?
+                sysfs::pci(address, *bar, *combining, options)?
             }
-            Spec::Uio { device, map } => sysfs::uio(*device, *map, selection)?,
+            Spec::Uio { device, map } => sysfs::uio(*device, *map, options)?,
             Spec::Mem(address) => {
-                endless(sysfs::PHYSICAL_MEMORY.as_ref(), *address, Order::Ordered, selection)?
+                unsized_region(PHYSICAL_MEMORY.as_ref(), *address, Order::Ordered, options)?
             }
             #[cfg(feature = "probe")]
             Spec::Probe { chip, address } => {
-                return super::Probe::open(chip, *address, selection).map(Self::Probe);
+                return super::Probe::open(chip, *address, options).map(Self::Probe);
             }
             #[cfg(not(feature = "probe"))]
             Spec::Probe { .. } => {
-                return refuse(
-                    "this build has no probe support; build it with the `probe` feature".into(),
-                );
+                let why = "this build has no probe support; build it with the `probe` feature";
+                return Err(Error::usage(why));
             }
             Spec::Cuda(_) | Spec::Sim => {
-                return refuse(format!("{spec} is no memory that could be opened as a window"));
+                return refuse("is no memory that could be opened as a window");
             }
         };
         if region.size < 4 {
-            return refuse(format!("this part of {spec} is empty"));
+            return Err(Error::usage(format!("this part of {spec} is empty")));
         }
-        DeviceMemory::map(&region, selection.read_only).map(Self::Memory)
+        DeviceMemory::map(&region, options.read_only).map(Self::Memory)
     }
 
     /// Like [`AnyWindow::open`], for a second window. If both lie behind a probe, they share it.
-    pub fn open_beside(&self, spec: &Spec, selection: &OpenOptions) -> Result<Self> {
+    pub fn open_beside(&self, spec: &Spec, options: &OpenOptions) -> Result<Self> {
         match (self, spec) {
             #[cfg(feature = "probe")]
             (Self::Probe(probe), Spec::Probe { address, .. }) => {
-                probe.beside(*address, selection).map(Self::Probe)
+                probe.beside(*address, options).map(Self::Probe)
             }
-            _ => Self::open(spec, selection),
+            _ => Self::open(spec, options),
         }
     }
 }
 
-/// A part of the memory from `base` on, in a file that does not say where that ends.
-fn endless(path: &Path, base: u64, order: Order, part: &OpenOptions) -> Result<Region> {
+impl Listing {
+    /// This host's PCI BARs, UIO maps and debug probes. Their memory is not touched.
+    pub fn devices() -> Vec<Self> {
+        let listings = sysfs::list_pci().into_iter().chain(sysfs::list_uio());
+        #[cfg(feature = "probe")]
+        let listings = listings.chain(super::probe::list());
+        listings.collect()
+    }
+}
+
+/// A part of the memory from `base` on, in a device file that has no size.
+fn unsized_region(path: &Path, base: u64, order: Order, part: &OpenOptions) -> Result<Region> {
     let name = path.display();
     if part.size.is_none() {
-        return Err(Error::new(
-            ErrorKind::Usage,
-            format!("{name} has no size of its own; give one"),
-        ));
+        return Err(Error::usage(format!("{name} has no size of its own; give one")));
     }
     let size = part.size_within((i64::MAX as u64).saturating_sub(base), name)?;
-    Ok(Region {
-        path: path.into(),
-        lock: path.into(),
-        start: base + part.offset,
-        skip: 0,
-        size,
-        order,
-    })
+    let start = base + part.offset;
+    Ok(Region { path: path.into(), lock: path.into(), start, skip: 0, size, order })
 }
 
 /// Evaluates `$body` with `$window` as whichever kind of window `$self` holds.

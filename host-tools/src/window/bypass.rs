@@ -1,6 +1,6 @@
 //! Long writes that go past the caches, for as long as that is faster.
 //!
-//! To write a line that the peer has read, a core must first take it from the peer's cache. Between
+//! To write a line that the peer has read, a core must first pull it from the peer's cache. Between
 //! chiplets or sockets that is half as fast as going through memory, and between neighbours twice as
 //! fast. Threads and virtual cores move, so both ways are timed now and then.
 
@@ -12,14 +12,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{convert::Infallible, time::Instant};
 
 /// The shortest write that is worth two fences.
-const LEAST: usize = 6 << 10;
-/// One write in so many is timed. It is a prime, so that it is not always the same slot's.
-const PERIOD: u32 = 61;
-/// One timed write in so many goes past the caches, which takes the same time wherever the peer is.
-const RARELY: u32 = 16;
+const MIN_LEN: usize = 6 << 10;
+/// One write in so many is timed. It is a prime, so that the timed write visits every slot.
+const TIMING_PERIOD: u32 = 61;
+/// One timed write in so many bypasses the caches. That cost hardly varies, so it is sampled less.
+const BYPASS_PERIOD: u32 = 16;
 const LINE: usize = 64;
 
-/// What one handle on a window has found out. Threads that share it only spoil each other's timing.
+/// The timings of one handle on a window. Threads may share it: a race only spoils a timing.
 #[derive(Debug, Default)]
 pub(super) struct Bypass {
     writes: AtomicU32,
@@ -38,7 +38,7 @@ impl Bypass {
     /// [`Window::write`] on `ram`.
     #[inline(always)]
     pub(super) fn write(&self, ram: Ram<'_>, offset: usize, data: &[u8]) -> Result<(), Infallible> {
-        if data.len() < LEAST {
+        if data.len() < MIN_LEN {
             ram.write(offset, data)
         } else {
             self.write_long(ram, offset, data)
@@ -47,28 +47,30 @@ impl Bypass {
 
     #[inline(never)]
     fn write_long(&self, ram: Ram<'_>, offset: usize, data: &[u8]) -> Result<(), Infallible> {
-        let write = |past| if past { stream(ram, offset, data) } else { ram.write(offset, data) };
+        let write =
+            |bypass| if bypass { stream(ram, offset, data) } else { ram.write(offset, data) };
         let writes = self.writes.load(Relaxed).wrapping_add(1);
         self.writes.store(writes, Relaxed);
-        if !writes.is_multiple_of(PERIOD) {
-            return write(is_worth_it(self.costs.each_ref().map(|cost| cost.load(Relaxed))));
+        if !writes.is_multiple_of(TIMING_PERIOD) {
+            return write(is_bypass_faster(self.costs.each_ref().map(|cost| cost.load(Relaxed))));
         }
         // The first such write comes soon, but after the page faults of the first lap.
-        let past = writes / PERIOD % RARELY == 2;
+        let bypass = writes / TIMING_PERIOD % BYPASS_PERIOD == 2;
+        // These two fences pair with nothing. They make the clock cover this write, and only it.
         ram.fence()?;
         let start = Instant::now();
-        write(past)?;
+        write(bypass)?;
         ram.fence()?;
         let sample = (start.elapsed().as_nanos() << 16) / data.len() as u128;
-        let cost = &self.costs[usize::from(past)];
+        let cost = &self.costs[usize::from(bypass)];
         cost.store(blend(cost.load(Relaxed), sample.try_into().unwrap_or(u32::MAX)), Relaxed);
         Ok(())
     }
 }
 
-/// The reader pays too, for reading from memory, so the writer's gain has to be clear.
-fn is_worth_it([through, past]: [u32; 2]) -> bool {
-    past != 0 && through / 4 > past / 3
+/// Bypassing makes the reader fetch from memory, so it must save the writer a quarter of the time.
+fn is_bypass_faster([cached, bypass]: [u32; 2]) -> bool {
+    bypass != 0 && cached / 4 > bypass / 3
 }
 
 /// Interrupts and page faults only ever add time, so a cost falls at once and rises by steps.
@@ -78,8 +80,8 @@ fn blend(cost: u32, sample: u32) -> u32 {
 
 /// Writes the whole cache lines of `data` with non-temporal stores, and its two ends as usual.
 ///
-/// Such stores are ordered with no others, so they are fenced on both sides. To the peer it is then
-/// an ordinary write, whose last word comes last.
+/// Such stores are unordered. One `sfence` puts earlier writes before them, and another puts them
+/// before the last word and any flag that follows. Both pair with the receiver's `acquire`.
 fn stream(ram: Ram<'_>, offset: usize, data: &[u8]) -> Result<(), Infallible> {
     let Some(ram) = ram.part(offset, data.len().next_multiple_of(4)) else {
         return ram.write(offset, data);
@@ -122,8 +124,10 @@ mod tests {
     fn both_ways_write_the_same_bytes_at_any_offset() {
         const SIZE: usize = 8192;
         let data: Vec<u8> = (0..SIZE as u32).map(|i| (i % 251 + 1) as u8).collect();
-        let offsets = (0..=LINE).step_by(4).chain([2, SIZE - LEAST, SIZE - 4, usize::MAX - 3]);
-        for (offset, len) in offsets.flat_map(|at| (LEAST..LEAST + 70).map(move |len| (at, len))) {
+        let offsets = (0..=LINE).step_by(4).chain([2, SIZE - MIN_LEN, SIZE - 4, usize::MAX - 3]);
+        for (offset, len) in
+            offsets.flat_map(|at| (MIN_LEN..MIN_LEN + 70).map(move |len| (at, len)))
+        {
             let memories = [(); 2].map(|()| Memory::<SIZE>::new());
             memories[0].window().write(offset, &data[..len]).unwrap();
             stream(memories[1].window(), offset, &data[..len]).unwrap();
@@ -138,12 +142,12 @@ mod tests {
 
     #[test]
     fn one_slow_write_does_not_change_the_way_but_several_do() {
-        let (mut through, past) = (400, 700);
-        assert!(!is_worth_it([through, 0]) && !is_worth_it([through, past]));
-        through = blend(through, 100_000);
-        assert!(!is_worth_it([through, past]));
-        through = blend(blend(through, 1400), 1400);
-        assert!(is_worth_it([through, past]));
-        assert!(!is_worth_it([blend(through, 400), past]));
+        let (mut cached, bypass) = (400, 700);
+        assert!(!is_bypass_faster([cached, 0]) && !is_bypass_faster([cached, bypass]));
+        cached = blend(cached, 100_000);
+        assert!(!is_bypass_faster([cached, bypass]));
+        cached = blend(blend(cached, 1400), 1400);
+        assert!(is_bypass_faster([cached, bypass]));
+        assert!(!is_bypass_faster([blend(cached, 400), bypass]));
     }
 }

@@ -8,16 +8,16 @@ use std::{fs, fs::File, io, path::Path, path::PathBuf, thread};
 
 /// How long to wait for another process to create a window: this, and a second for each 64 MiB.
 /// One that takes longer is probably stopped.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How long a full disk is given to get back the space of a creator that was killed.
-const RECLAIM: Duration = Duration::from_millis(250);
+const CREATOR_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait on a full disk, in case a killed creator's space is about to be freed.
+const RECLAIM_DELAY: Duration = Duration::from_millis(250);
 
 impl Mapped {
     /// Makes a file of `size` zero bytes with mode 0600, and lets `prepare` fill it in.
     ///
     /// It gets its name only after that, and only if the name is free, so nobody sees half a window.
     /// Of processes that race, one makes the file and the others wait for it, so that the space is
-    /// taken once. Returns whether this call made the file.
+    /// allocated once. Returns whether this call made the file.
     pub fn create(
         path: impl AsRef<Path>,
         size: usize,
@@ -27,8 +27,8 @@ impl Mapped {
         if exists(path) {
             return Ok(false);
         }
-        let deadline = Instant::now() + PATIENCE + Duration::from_secs(size as u64 >> 26);
-        let _lock = NameLock::take(path, || !exists(path) && Instant::now() < deadline);
+        let deadline = Instant::now() + CREATOR_TIMEOUT + Duration::from_secs(size as u64 >> 26);
+        let _lock = NameLock::lock(path, || !exists(path) && Instant::now() < deadline);
         Self::create_locked(path, size, prepare)
     }
 
@@ -48,12 +48,12 @@ impl Mapped {
                 return Err(error);
             }
             // A killed process may lose its lock a moment before its space.
-            thread::sleep(RECLAIM);
+            thread::sleep(RECLAIM_DELAY);
             allocate(&draft.file, size as u64)
         });
         allocated.map_err(cannot_create())?;
         prepare(&Self::map(&draft.file, path, &OpenOptions::default())?)?;
-        match draft.name(path) {
+        match draft.publish(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists || exists(path) => Ok(false),
             named => named.map(|()| true).map_err(cannot_create()),
         }
@@ -91,7 +91,7 @@ fn allocate(file: &File, size: u64) -> io::Result<()> {
 /// A file that does not have its name yet.
 struct Draft {
     file: File,
-    /// The name that it has meanwhile, where it cannot go without.
+    /// Its temporary name, on systems that have no nameless files.
     temporary: Option<PathBuf>,
 }
 
@@ -123,7 +123,7 @@ impl Draft {
     }
 
     /// Links the file to `path`, unless that exists.
-    fn name(&self, path: &Path) -> io::Result<()> {
+    fn publish(&self, path: &Path) -> io::Result<()> {
         #[cfg(target_os = "linux")]
         if self.temporary.is_none() {
             use rustix::fs::{AtFlags, CWD, linkat};

@@ -7,6 +7,8 @@ use crate::{AccessError, Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use std::{fs::File, io, path::PathBuf, sync::Arc};
 
+pub(super) const PHYSICAL_MEMORY: &str = "/dev/mem";
+
 /// A window on device memory. [`AnyWindow::open`](super::AnyWindow::open) makes one.
 ///
 /// Every access is one aligned 32-bit word, with the architecture's device barriers between them,
@@ -78,13 +80,20 @@ impl DeviceMemory {
     }
 }
 
-/// The error of a failed `action` on a region's file, with its cure.
+/// Whether the kernel keeps even root away from raw hardware.
+fn is_locked_down() -> bool {
+    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown");
+    modes.is_ok_and(|modes| !modes.contains("[none]"))
+}
+
+/// The error of a failed `action` on a region's file, with advice on how to fix it.
 fn explain(region: &Region, action: &str, error: io::Error) -> Error {
     const EPERM: Option<i32> = Some(1);
     const ENODEV: Option<i32> = Some(19);
-    let physical = region.path.as_os_str() == super::sysfs::PHYSICAL_MEMORY;
-    let cure = match (action, error.kind(), error.raw_os_error()) {
-        (.., EPERM) if super::sysfs::is_locked_down() => {
+    let physical = region.path.as_os_str() == PHYSICAL_MEMORY;
+    let context = format!("cannot {action} {}", region.path.display());
+    let advice = match (action, error.kind(), error.raw_os_error()) {
+        (.., EPERM) if is_locked_down() => {
             "kernel lockdown forbids it; turn off Secure Boot or the lockdown= boot option, or bind \
              a UIO driver and use uio:"
         }
@@ -106,9 +115,9 @@ fn explain(region: &Region, action: &str, error: io::Error) -> Error {
         ("map", io::ErrorKind::InvalidInput, _) => {
             "the range may be past its end; check the offset and the size"
         }
-        _ => return Error::io(format!("cannot {action} {}", region.path.display()))(error),
+        _ => return Error::io(context)(error),
     };
-    Error::new(ErrorKind::Io, format!("cannot {action} {}: {error}; {cure}", region.path.display()))
+    Error::new(ErrorKind::Io, format!("{context}: {error}; {advice}"))
 }
 
 impl Window for DeviceMemory {
@@ -151,8 +160,9 @@ impl Window for DeviceMemory {
         Ok(self.mmio.acquire()?)
     }
 
-    /// A barrier only sends posted writes on their way. A read from the device waits for them.
     fn complete(&self) -> Result<(), AccessError> {
+        // The fence puts earlier writes before the read, which the device answers only once they
+        // have landed. The acquire puts that read before the write that follows, such as credit.
         self.fence()?;
         self.load(0)?;
         self.acquire()

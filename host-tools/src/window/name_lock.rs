@@ -10,15 +10,15 @@ pub(crate) struct NameLock {
 }
 
 impl NameLock {
-    /// Takes the lock of `path`, and waits for it for as long as `keep_waiting` says.
+    /// Locks the name `path`, and waits for as long as `keep_waiting` says.
     ///
     /// Where the folder allows no locks, every caller gets one at once.
-    pub(crate) fn take(path: &Path, mut keep_waiting: impl FnMut() -> bool) -> Option<Self> {
+    pub(crate) fn lock(path: &Path, mut keep_waiting: impl FnMut() -> bool) -> Option<Self> {
         loop {
-            match try_take(folder_of(path), name_hash(path)) {
+            match try_lock(folder_of(path), name_hash(path)) {
                 Ok(None) if keep_waiting() => {}
                 Ok(None) => return None,
-                taken => return Some(Self { _held: taken.ok().flatten() }),
+                locked => return Some(Self { _held: locked.ok().flatten() }),
             }
             // Two that try at the same moment can both lose, so each waits a different time.
             thread::sleep(Duration::from_micros(u64::from(200 + crate::hash::entropy() % 4000)));
@@ -36,10 +36,10 @@ pub(super) fn name_hash(path: &Path) -> u64 {
     stable_hash(path.file_name().unwrap_or_default().as_encoded_bytes()) % (1 << 30)
 }
 
-/// Locks one byte of the folder. A folder takes only shared locks, so the lock counts as taken if
-/// nobody else turns out to share it.
+/// Locks one byte of the folder. A folder allows only shared locks, so this sets one and then
+/// checks that nobody else has one too.
 #[cfg(unix)]
-fn try_take(folder: &Path, name: u64) -> io::Result<Option<File>> {
+fn try_lock(folder: &Path, name: u64) -> io::Result<Option<File>> {
     use super::lock::sys;
     use rustix::fs::{Mode, OFlags};
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -53,7 +53,7 @@ fn try_take(folder: &Path, name: u64) -> io::Result<Option<File>> {
 
 /// Opens, without sharing, a file that the system deletes when it is closed.
 #[cfg(windows)]
-fn try_take(folder: &Path, name: u64) -> io::Result<Option<File>> {
+fn try_lock(folder: &Path, name: u64) -> io::Result<Option<File>> {
     use std::os::windows::fs::OpenOptionsExt;
     use windows_sys::Win32::Foundation::ERROR_SHARING_VIOLATION;
     use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_DELETE_ON_CLOSE;

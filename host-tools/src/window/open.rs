@@ -12,16 +12,16 @@ use std::fmt;
 pub struct OpenOptions {
     /// Where the part starts: a multiple of 4.
     pub offset: u64,
-    /// Its size, unless it reaches to the end.
+    /// Its size. By default it reaches to the end.
     pub size: Option<usize>,
-    /// Whether to leave the memory alone, which needs no permission to write. Writes then fail, or
+    /// Whether to open it for reading only, which needs no write permission. Writes then fail, or
     /// on a file go to a private copy.
     pub read_only: bool,
-    /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`, unless there is only one.
+    /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`. By default, the only one.
     pub probe: Option<String>,
-    /// The probe's access port, unless it is that of the chip's first core.
+    /// The probe's access port. By default, that of the chip's first core.
     pub access_port: Option<u64>,
-    /// The probe's clock, unless it is to keep its own.
+    /// The probe's clock. By default it is left unchanged.
     pub speed_khz: Option<u32>,
 }
 
@@ -41,7 +41,7 @@ impl OpenOptions {
         Self { size: Some(bytes), ..self }
     }
 
-    /// Leaves the memory alone.
+    /// Opens it for reading only.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
@@ -50,8 +50,7 @@ impl OpenOptions {
     pub(super) fn size_within(&self, whole: u64, name: impl fmt::Display) -> Result<usize> {
         let offset = self.offset;
         if !offset.is_multiple_of(4) {
-            let message = format!("the offset must be a multiple of 4, not {offset}");
-            return Err(Error::new(ErrorKind::Usage, message));
+            return Err(Error::usage(format!("the offset must be a multiple of 4, not {offset}")));
         }
         let rest = whole.checked_sub(offset).and_then(|rest| usize::try_from(rest).ok());
         match (rest, self.size) {

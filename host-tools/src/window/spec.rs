@@ -1,6 +1,6 @@
 //! Naming a window.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use std::{fmt, path::PathBuf, str::FromStr};
 
 /// The name of a window, as the command line writes it.
@@ -107,7 +107,7 @@ impl FromStr for Spec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let wrong = |form: &str| Error::new(ErrorKind::Usage, format!("expected {form}"));
+        let wrong = |form: &str| Error::usage(format!("expected {form}"));
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
             "pci" => pci(rest).ok_or_else(|| wrong("pci:DEVICE/BAR[,wc], such as pci:03:00.0/2")),
@@ -166,7 +166,7 @@ mod tests {
         let pci = ["pci:", "pci:03:00.0", "pci:03:00.0/6", "pci:03:20.0/0", "pci:../03:00.0/0"];
         let rest = ["uio:a", "uio:0/+1", "mem:", "mem:0x2", "probe:@0", "probe:chip", "probe:c@1"];
         for text in pci.into_iter().chain(rest) {
-            assert_eq!(text.parse::<Spec>().unwrap_err().kind(), ErrorKind::Usage, "{text}");
+            assert_eq!(text.parse::<Spec>().unwrap_err().kind(), crate::ErrorKind::Usage, "{text}");
         }
     }
 }

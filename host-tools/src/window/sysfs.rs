@@ -5,7 +5,6 @@ use crate::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 use std::{fs, io::Read};
 
-pub(super) const PHYSICAL_MEMORY: &str = "/dev/mem";
 const PCI: &str = "/sys/bus/pci/devices";
 const UIO: &str = "/sys/class/uio";
 
@@ -42,11 +41,6 @@ fn page_size() -> u64 {
 
 fn fail<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::Io, message))
-}
-
-/// Whether the kernel keeps even root away from raw hardware.
-pub(super) fn is_locked_down() -> bool {
-    text("/sys/kernel/security/lockdown").is_some_and(|modes| !modes.contains("[none]"))
 }
 
 /// A line of a PCI device's `resource` file.
@@ -135,7 +129,8 @@ pub(super) fn uio(device: u32, map: u32, part: &OpenOptions) -> Result<Region> {
     };
     let size = part.size_within(whole, name)?;
     // The offset in the file picks the map, so a mapping always begins at its start.
-    let (start, skip) = (u64::from(map) * page_size(), (skip + part.offset) as usize);
+    let start = u64::from(map) * page_size();
+    let skip = (skip + part.offset) as usize;
     let path = PathBuf::from(format!("/dev/uio{device}"));
     Ok(Region { lock: path.clone(), path, start, skip, size, order: Order::Ordered })
 }

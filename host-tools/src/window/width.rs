@@ -6,7 +6,7 @@ use super::{AnyWindow, Window};
 use crate::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The width of one access. Its value is its bytes.
+/// The width of one access. Its value is the number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Width {
@@ -14,7 +14,7 @@ pub enum Width {
     Byte = 1,
     /// 16 bits.
     Half = 2,
-    /// 32 bits, which every window takes.
+    /// 32 bits, which every window accepts.
     Word = 4,
     /// 64 bits, which a 32-bit host splits in two.
     Double = 8,
@@ -28,6 +28,10 @@ impl Width {
 
 impl AnyWindow {
     /// Reads the little-endian number at `offset`: on a device, in one access of `width`.
+    ///
+    /// # Errors
+    ///
+    /// If the access is misaligned, is outside the window, or is not 32 bits wide on a probe.
     ///
     /// ```
     /// use dataflag::window::{AnyWindow, Mapped, Width};
@@ -58,20 +62,23 @@ impl AnyWindow {
         Ok(u64::from_le_bytes(bytes) >> (offset % 4 * 8) & width.mask())
     }
 
-    /// Writes as much of `value` as fits `width` at `offset`, and sends it on.
+    /// Writes as much of `value` as fits `width` at `offset`: on a device, in one access.
     ///
-    /// On a device it is one access of that width.
+    /// # Errors
+    ///
+    /// As for [`AnyWindow::peek`], and if the window is read-only.
     pub fn poke(&self, offset: usize, width: Width, value: u64) -> Result<()> {
         self.check(offset, width)?;
         match (self, width) {
             (Self::File(file), _) if file.is_read_only() => return Err(super::read_only().into()),
             (Self::File(file), Width::Byte | Width::Half) => {
-                let (at, shift) = (file.as_ptr().wrapping_add(offset & !3), offset % 4 * 8);
+                let at = file.as_ptr().wrapping_add(offset & !3);
+                let shift = offset % 4 * 8;
                 let mask = ((width.mask() as u32) << shift).to_le();
                 let bits = ((value as u32) << shift).to_le() & mask;
                 // SAFETY: the word is aligned and inside RAM that may be touched by 32-bit atomics.
                 let word = unsafe { AtomicU32::from_ptr(at.cast()) };
-                // The update never declines.
+                // The closure always returns `Some`, so this cannot fail.
                 let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old & !mask | bits));
             }
             (Self::Memory(memory), Width::Byte | Width::Half | Width::Double) => {
@@ -88,12 +95,14 @@ impl AnyWindow {
             }
             _ => self.write(offset, &value.to_le_bytes()[..width as usize])?,
         }
+        // Push the write out of any write-combining buffer or probe queue.
         Ok(self.fence()?)
     }
 
     /// Fails unless the access is inside the window, aligned, and of a width that it can make.
     fn check(&self, offset: usize, width: Width) -> Result<()> {
-        let (bytes, size) = (width as usize, self.size());
+        let bytes = width as usize;
+        let size = self.size();
         if offset.checked_add(bytes).is_none_or(|end| end > size) {
             let message = format!("the window has {size} B, so {offset:#x} is past its end");
             return Err(Error::new(ErrorKind::Io, message));
@@ -105,12 +114,12 @@ impl AnyWindow {
             Self::Probe(_) if width == Width::Word => 0,
             #[cfg(feature = "probe")]
             Self::Probe(_) => {
-                return Err(Error::new(ErrorKind::Usage, "a probe makes 32-bit accesses only"));
+                return Err(Error::usage("a probe makes 32-bit accesses only"));
             }
         };
         if !(base + offset).is_multiple_of(bytes) {
             let message = format!("a {}-bit access must be aligned to {bytes} B", 8 * bytes);
-            return Err(Error::new(ErrorKind::Usage, message));
+            return Err(Error::usage(message));
         }
         Ok(())
     }

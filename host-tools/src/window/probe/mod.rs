@@ -28,8 +28,8 @@ pub struct Probe {
     read_only: bool,
 }
 
-/// The size of a part of the target's memory that starts at `address`, and the part's address.
-fn place(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usize)> {
+/// The address and size of `part`, within the target's memory from `address` on.
+fn locate(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usize)> {
     // Where the chip's RAM is known, a window ends with it unless the caller says otherwise.
     let first = address.saturating_add(part.offset);
     let end = match target.memory_region_by_address(first) {
@@ -43,27 +43,25 @@ fn place(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usiz
 
 impl Probe {
     pub(super) fn open(chip: &str, address: u64, part: &OpenOptions) -> Result<Self> {
-        let target =
-            Registry::from_builtin_families().get_target_by_name(chip).map_err(|error| {
-                let message = match error {
-                    RegistryError::ChipNotUnique(_, names) => {
-                        format!("{chip} could be any of {names}")
-                    }
-                    _ => format!(
-                        "probe-rs knows no chip {chip}; a core such as Cortex-M4 will do too"
-                    ),
-                };
-                Error::new(ErrorKind::Usage, message)
-            })?;
-        let (address, size) = place(&target, address, part)?;
+        let target = match Registry::from_builtin_families().get_target_by_name(chip) {
+            Ok(target) => Ok(target),
+            Err(RegistryError::ChipNotUnique(_, names)) => {
+                Err(format!("{chip} could be any of {names}"))
+            }
+            Err(_) => {
+                Err(format!("probe-rs knows no chip {chip}; a core such as Cortex-M4 will do too"))
+            }
+        };
+        let target = target.map_err(Error::usage)?;
+        let (address, size) = locate(&target, address, part)?;
         let worker = Worker::start(select(part.probe.as_deref())?, target.clone(), part)?;
-        let (worker, target) = (Arc::new(Mutex::new(worker)), Arc::new(target));
-        Ok(Self { worker, target, address, size, read_only: part.read_only })
+        let worker = Arc::new(Mutex::new(worker));
+        Ok(Self { worker, target: Arc::new(target), address, size, read_only: part.read_only })
     }
 
     /// Another window on the same target. A probe can be opened only once.
     pub(super) fn beside(&self, address: u64, part: &OpenOptions) -> Result<Self> {
-        let (address, size) = place(&self.target, address, part)?;
+        let (address, size) = locate(&self.target, address, part)?;
         Ok(Self { address, size, read_only: part.read_only, ..self.clone() })
     }
 
@@ -96,7 +94,7 @@ impl Probe {
 fn select(selector: Option<&str>) -> Result<DebugProbeSelector> {
     if let Some(text) = selector {
         let wrong = format!("a probe is selected as VID:PID or VID:PID:SERIAL, not as {text}");
-        return text.parse().map_err(|_| Error::new(ErrorKind::Usage, wrong));
+        return text.parse().map_err(|_| Error::usage(wrong));
     }
     match &Lister::new().list_all()[..] {
         [] => Err(Error::new(ErrorKind::Io, "no debug probe is plugged in")),
@@ -104,7 +102,7 @@ fn select(selector: Option<&str>) -> Result<DebugProbeSelector> {
         _ => {
             let message =
                 "several probes are plugged in; select one of those that `dataflag list` shows";
-            Err(Error::new(ErrorKind::Usage, message))
+            Err(Error::usage(message))
         }
     }
 }

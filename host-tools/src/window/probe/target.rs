@@ -1,6 +1,6 @@
 //! Reaching a target's memory through probe-rs, without resetting it.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use probe_rs::architecture::arm::{
     ApV2Address, ArmError, DapError, FullyQualifiedApAddress, dp::DpAddress,
     memory::ArmMemoryInterface, sequences::DefaultArmSequence,
@@ -34,15 +34,15 @@ pub(super) fn memory_port(
         CoreAccessOptions::Riscv(core) => (core.mem_ap.as_ref(), DpAddress::Default),
         CoreAccessOptions::Xtensa(_) => (None, DpAddress::Default),
     };
-    let refuse = |message| Error::new(ErrorKind::Usage, message);
     Ok(match port {
         None if chosen.is_some() => {
-            return Err(refuse("this chip has no access ports to choose from"));
+            return Err(Error::usage("this chip has no access ports to choose from"));
         }
         None => None,
         Some(&ApAddress::V1(number)) => {
             let number = chosen.map_or(Ok(number), u8::try_from);
-            let number = number.map_err(|_| refuse("this chip's access ports go up to 255"))?;
+            let number =
+                number.map_err(|_| Error::usage("this chip's access ports go up to 255"))?;
             Some(FullyQualifiedApAddress::v1_with_dp(debug_port, number))
         }
         Some(&ApAddress::V2(base)) => {
@@ -53,7 +53,7 @@ pub(super) fn memory_port(
 }
 
 /// An error and its causes, in one line.
-fn words(error: &(dyn StdError + 'static)) -> String {
+fn describe(error: &(dyn StdError + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     let mut parts: Vec<_> = chain.map(|error| error.to_string().replace('\n', " ")).collect();
     parts.dedup_by(|cause, outer| outer.contains(cause.as_str()));
@@ -62,33 +62,33 @@ fn words(error: &(dyn StdError + 'static)) -> String {
 
 pub(super) fn open(selector: &DebugProbeSelector, speed: Option<u32>) -> Result<Probe, String> {
     let mut probe = Lister::new().open(selector.clone()).map_err(|error| {
-        let cure = "check the cable and probe-rs's udev rules, and close other debuggers";
-        format!("cannot open probe {selector}: {}; {cure}", words(&error))
+        let advice = "check the cable and probe-rs's udev rules, and close other debuggers";
+        format!("cannot open probe {selector}: {}; {advice}", describe(&error))
     })?;
     if let Some(speed) = speed {
-        let refused = |error| format!("the probe cannot run at {speed} kHz: {}", words(&error));
+        let refused = |error| format!("the probe cannot run at {speed} kHz: {}", describe(&error));
         probe.set_speed(speed).map_err(refused)?;
     }
     Ok(probe)
 }
 
-/// The thread's ends of the channels.
-pub(super) struct Desk {
+/// The probe thread's ends of the channels.
+pub(super) struct Server {
     pub requests: Receiver<Job>,
     pub replies: Sender<Answer>,
 }
 
-impl Desk {
-    /// Connects to the target, and does jobs until one fails or none can come.
-    pub(super) fn attend(
+impl Server {
+    /// Connects to the target, and runs jobs until one fails or the channel closes.
+    pub(super) fn connect_and_serve(
         &self,
         mut probe: Probe,
         target: Target,
         port: Option<FullyQualifiedApAddress>,
     ) -> Result<(), String> {
         let unreachable = |error: &(dyn StdError + 'static)| {
-            let cure = "check its power and wiring, or try a lower speed";
-            format!("cannot reach the target: {}; {cure}", words(error))
+            let advice = "check its power and wiring, or try a lower speed";
+            format!("cannot reach the target: {}; {advice}", describe(error))
         };
         let Some(port) = port else {
             // Other targets are reached through a session, which halts a core to begin and end.
@@ -103,11 +103,8 @@ impl Desk {
         let mut interface = interface.map_err(|(_, error)| unreachable(&error))?;
         interface.select_debug_port(port.dp()).map_err(|error| unreachable(&error))?;
         let mut memory = interface.memory_interface(&port).map_err(|error| {
-            format!(
-                "access port {} leads to no memory: {}; choose another",
-                port.ap(),
-                words(&error)
-            )
+            let why = describe(&error);
+            format!("access port {} leads to no memory: {why}; choose another", port.ap())
         })?;
         self.serve(&mut memory)
     }
@@ -131,7 +128,7 @@ impl Desk {
     }
 }
 
-/// A way to the target's memory, by the only calls that probe-rs neither splits nor widens.
+/// Access to the target's memory. It uses probe-rs's 32-bit calls, since the others split or widen.
 trait Bus {
     type Error: StdError + 'static;
 
@@ -185,6 +182,6 @@ fn failed(doing: &str, address: u64, count: usize, error: &(dyn StdError + 'stat
         true => {
             format!("bus fault {access}: no memory answers there, or it is unpowered or locked")
         }
-        false => format!("the probe failed {access}: {}; was it unplugged?", words(error)),
+        false => format!("the probe failed {access}: {}; was it unplugged?", describe(error)),
     }
 }

@@ -3,7 +3,7 @@
 //! Some of probe-rs's drivers wait for ever, or panic, when their probe goes away. On a thread of
 //! its own, either becomes an error.
 
-use super::target::{Answer, Desk, Job, memory_port, open};
+use super::target::{Answer, Job, Server, memory_port, open};
 use crate::{AccessError, Error, Result, window::OpenOptions};
 use probe_rs::{Target, probe::DebugProbeSelector};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -12,43 +12,44 @@ use std::{mem, thread, time::Duration};
 /// The most words that one job reads, or writes.
 const BATCH: usize = 256;
 /// The bits on the wire of the longest job, twice over.
-const LONGEST_JOB: u64 = 2 * 3 * 50 * BATCH as u64;
-/// How long a job may take beyond the time for those.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_JOB_BITS: u64 = 2 * 3 * 50 * BATCH as u64;
+/// How long a job may take beyond its time on the wire.
+const BASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) struct Worker {
-    /// Why nothing works any more, once that is so.
+    /// The channel to the thread, or the error that ended it.
     jobs: Result<Sender<Job>, AccessError>,
     answers: Receiver<Answer>,
     writes: Vec<(u64, Vec<u32>)>,
     queued: usize,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Worker {
     pub(super) fn start(
         probe: DebugProbeSelector,
         target: Target,
-        how: &OpenOptions,
+        options: &OpenOptions,
     ) -> Result<Self> {
-        let port = memory_port(&target, how.access_port)?;
-        let ((jobs, requests), (replies, answers)) = (mpsc::channel(), mpsc::channel());
-        let speed = how.speed_khz;
+        let port = memory_port(&target, options.access_port)?;
+        let (jobs, requests) = mpsc::channel();
+        let (replies, answers) = mpsc::channel();
+        let speed = options.speed_khz;
         let spawned = thread::Builder::new().name("probe".into()).spawn(move || {
-            let desk = Desk { requests, replies };
+            let server = Server { requests, replies };
             if let Err(reason) =
-                open(&probe, speed).and_then(|probe| desk.attend(probe, target, port))
+                open(&probe, speed).and_then(|probe| server.connect_and_serve(probe, target, port))
             {
                 // Whoever asked may have given up.
-                let _ = desk.replies.send(Err(reason));
+                let _ = server.replies.send(Err(reason));
             }
         });
         spawned.map_err(Error::io("cannot start a thread"))?;
-        let on_wire = speed.map_or(0, |khz| LONGEST_JOB / u64::from(khz.max(1)));
-        let patience = PATIENCE + Duration::from_millis(on_wire);
-        let mut worker = Self { patience, jobs: Ok(jobs), answers, writes: Vec::new(), queued: 0 };
-        worker.answer(3 * patience)?;
+        let on_wire = speed.map_or(0, |khz| MAX_JOB_BITS / u64::from(khz.max(1)));
+        let timeout = BASE_TIMEOUT + Duration::from_millis(on_wire);
+        let mut worker = Self { timeout, jobs: Ok(jobs), answers, writes: Vec::new(), queued: 0 };
+        worker.answer(3 * timeout)?;
         Ok(worker)
     }
 
@@ -90,22 +91,22 @@ impl Worker {
         self.queued = 0;
         // A thread that has ended shows as a missing answer.
         let _ = self.jobs.as_ref().map_err(Clone::clone)?.send(job);
-        self.answer(self.patience)
+        self.answer(self.timeout)
     }
 
-    fn answer(&mut self, patience: Duration) -> Result<Vec<u32>, AccessError> {
+    fn answer(&mut self, timeout: Duration) -> Result<Vec<u32>, AccessError> {
         let silent = "the probe has stopped answering: was it unplugged?";
-        let answer = self.answers.recv_timeout(patience).unwrap_or_else(|_| Err(silent.into()));
+        let answer = self.answers.recv_timeout(timeout).unwrap_or_else(|_| Err(silent.into()));
         answer.map_err(AccessError::new).inspect_err(|error| self.jobs = Err(error.clone()))
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // There is nobody left to hear of a failure.
-        let patience = if self.flush().is_ok() { self.patience } else { Duration::ZERO };
+        // A failure cannot be reported here. It only means that the thread is not waited for.
+        let timeout = if self.flush().is_ok() { self.timeout } else { Duration::ZERO };
         self.jobs = Err(AccessError::new("closed"));
         // The channel closes once the thread has let go of the probe.
-        let _ = self.answers.recv_timeout(patience);
+        let _ = self.answers.recv_timeout(timeout);
     }
 }
