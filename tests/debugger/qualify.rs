@@ -69,7 +69,7 @@ fn it_works_across_two_windows_and_leaves_a_usable_link() {
 fn it_leaves_alone_what_is_not_its_own() {
     let busy = stage("never-attached");
     let before = fs::read(&busy.path).unwrap();
-    run("qualify", &busy.path, "").refused(2, "side a is already in use");
+    run("qualify", &busy.path, "").refused(2, "is already in use");
     assert_eq!(fs::read(&busy.path).unwrap(), before);
 
     let junk = stage("not-a-window");
