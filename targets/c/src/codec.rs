@@ -215,6 +215,8 @@ pub unsafe extern "C" fn dataflag_sentinel_reset(
         // SAFETY: the caller keeps the header's rules.
         let range = unsafe { probed(window, offset, len, unit) }?;
         sentinel::reset(&range, 0, len, unit)?;
+        // Finish the reset before the caller lets the writer reuse the range. Pairs with the
+        // writer's barrier after it reads that permission.
         range.complete()
     })
 }
@@ -234,7 +236,8 @@ pub unsafe extern "C" fn dataflag_sentinel_read(
             unsafe { (probed(window, offset, len, unit)?, pointer::bytes_mut(buf, len)?) };
         ensure(sentinel::arrived(&range, 0, len, unit)?, DATAFLAG_AGAIN)?;
         range.read(0, buf)?;
-        // A link that died during the copy filled it with ones, and shows no proof now.
+        // Read the copy before the proofs again: a link that died meanwhile filled it with ones, and
+        // shows no proof now. No barrier pairs with this.
         range.acquire()?;
         ensure(sentinel::arrived(&range, 0, len, unit)?, DATAFLAG_AGAIN)
     })

@@ -164,12 +164,12 @@ pub unsafe extern "C" fn dataflag_attach_init(
         }
         if let Some(layout) = insist {
             config = layout.named_protocol()?.map_or(config, |protocol| config.protocol(protocol));
-            config = if layout.slots == 0 { config } else { config.slots(layout.slots as usize) };
-            config = if layout.slot_size == 0 {
-                config
-            } else {
-                config.slot_size(layout.slot_size as usize)
-            };
+            if layout.slots != 0 {
+                config = config.slots(layout.slots as usize);
+            }
+            if layout.slot_size != 0 {
+                config = config.slot_size(layout.slot_size as usize);
+            }
         }
         let value = match outbox {
             Some(outbox) => Attach::split(inbox, outbox, side, config),

@@ -40,8 +40,8 @@ pub unsafe extern "C" fn dataflag_ring_writer_init(
         let (window, layout) = (Checked::new(window)?, layout::checked(layout)?);
         let stated = window.guarantees();
         // No handshake could tell the reader that this end's stores are narrower than stated.
-        let kept = window.outbound() == stated || stated.order() == Order::Ordered;
-        ensure(kept, DATAFLAG_ERROR_UNSOUND)?;
+        let is_sound = window.outbound() == stated || stated.order() == Order::Ordered;
+        ensure(is_sound, DATAFLAG_ERROR_UNSOUND)?;
         pointer::store(writer, Writer::new(window, &layout, stated)?)
     })
 }

@@ -7,7 +7,7 @@ use crate::status::*;
 use crate::window::Checked;
 use core::ffi::c_void;
 use dataflag_core::link::{Receiver, Sender};
-use dataflag_core::{Error, Fault, protocol::Protocol};
+use dataflag_core::{Error, Fault};
 
 /// A handle on the sending half of an end.
 #[repr(C)]
@@ -27,6 +27,7 @@ handle!(dataflag_receiver => Half<Receiver<Checked>>, b"DFreceiv");
 
 /// The state of one direction.
 #[repr(C)]
+#[derive(Default)]
 pub struct dataflag_info {
     /// `sizeof(dataflag_info)`, which you set. Fields that this library lacks stay as they are.
     pub struct_size: usize,
@@ -221,11 +222,11 @@ pub unsafe extern "C" fn dataflag_beat(receiver: *mut dataflag_receiver) -> data
     status(|| unsafe { drive(receiver, core::ptr::null(), |rx, _| rx.beat()) })
 }
 
-/// Fills in `info` from the `state` of a half: its protocol, capacity, messages and those consumed.
+/// Lets `fill` describe the half in `handle`, in the caller's `info`.
 unsafe fn report<H: pointer::Handle<Value = Half<T>>, T>(
     handle: *mut H,
     info: *mut dataflag_info,
-    state: impl FnOnce(&T) -> (Protocol, usize, u64, u64),
+    fill: impl FnOnce(&T, &mut dataflag_info),
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules, and has set the size of `info`.
     status(|| unsafe {
@@ -233,16 +234,10 @@ unsafe fn report<H: pointer::Handle<Value = Half<T>>, T>(
         pointer::check(info)?;
         let struct_size = (*info).struct_size;
         ensure(struct_size >= size_of::<dataflag_info>(), DATAFLAG_ERROR_STRUCT_SIZE)?;
-        let (protocol, capacity, messages, consumed) = state(half);
-        let (protocol, abort_code) = (protocol_code(protocol), (*abort_code).into());
-        info.write(dataflag_info {
-            struct_size,
-            capacity,
-            messages,
-            consumed,
-            protocol,
-            abort_code,
-        });
+        let abort_code = (*abort_code).into();
+        let mut filled = dataflag_info { struct_size, abort_code, ..Default::default() };
+        fill(half, &mut filled);
+        info.write(filled);
         Ok(())
     })
 }
@@ -253,8 +248,14 @@ pub unsafe extern "C" fn dataflag_sender_info(
     sender: *mut dataflag_sender,
     info: *mut dataflag_info,
 ) -> dataflag_status {
+    let fill = |tx: &Sender<Checked>, info: &mut dataflag_info| {
+        info.protocol = protocol_code(tx.protocol());
+        info.capacity = tx.capacity();
+        info.messages = tx.sent();
+        info.consumed = tx.consumed();
+    };
     // SAFETY: the caller keeps the header's rules.
-    unsafe { report(sender, info, |tx| (tx.protocol(), tx.capacity(), tx.sent(), tx.consumed())) }
+    unsafe { report(sender, info, fill) }
 }
 
 /// Describes the direction that `receiver` drives.
@@ -263,8 +264,12 @@ pub unsafe extern "C" fn dataflag_receiver_info(
     receiver: *mut dataflag_receiver,
     info: *mut dataflag_info,
 ) -> dataflag_status {
+    let fill = |rx: &Receiver<Checked>, info: &mut dataflag_info| {
+        info.protocol = protocol_code(rx.protocol());
+        info.capacity = rx.capacity();
+        info.messages = rx.consumed();
+        info.consumed = rx.consumed();
+    };
     // SAFETY: the caller keeps the header's rules.
-    unsafe {
-        report(receiver, info, |rx| (rx.protocol(), rx.capacity(), rx.consumed(), rx.consumed()))
-    }
+    unsafe { report(receiver, info, fill) }
 }

@@ -72,7 +72,7 @@ pub struct dataflag_window {
 
 type Maintain = Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize)>;
 
-/// The caller's cache, which may be none.
+/// The caller's cache maintenance. Without a cache, `line` is zero and there are no hooks.
 #[derive(Clone, Copy)]
 struct Hooks {
     context: *mut c_void,
@@ -134,12 +134,12 @@ impl Remote {
         if data.len().is_multiple_of(4) {
             return self.put(context, offset, data);
         }
-        let ragged = (offset.wrapping_add(data.len()) & (atomic - 1)).min(data.len());
-        let (whole, rest) = data.split_at(data.len() - ragged);
+        let tail = (offset.wrapping_add(data.len()) & (atomic - 1)).min(data.len());
+        let (whole, rest) = data.split_at(data.len() - tail);
         self.put(context, offset, whole)?;
         let mut padded = [0; block::MAX_SIZE];
-        padded[..ragged].copy_from_slice(rest);
-        self.put(context, offset + whole.len(), &padded[..ragged.next_multiple_of(4)])
+        padded[..tail].copy_from_slice(rest);
+        self.put(context, offset + whole.len(), &padded[..tail.next_multiple_of(4)])
     }
 
     fn fence(&self, context: *mut c_void) -> Result {
@@ -180,7 +180,8 @@ impl Checked {
         // SAFETY: the caller keeps the header's rules.
         let window = unsafe { pointer::settings(window) }?;
         let dataflag_window { base, size, context, clean, invalidate, fence, notify, .. } = window;
-        let (line, remote) = (window.cache_line, window.memory == DATAFLAG_MEMORY_CALLBACKS);
+        let line = window.cache_line;
+        let remote = window.memory == DATAFLAG_MEMORY_CALLBACKS;
         let hooks_fit = clean.is_some() == (line != 0) && invalidate.is_some() == (line != 0);
         let cache_fits = line == 0
             || window.memory == DATAFLAG_MEMORY_DEVICE && line <= 128 && line.is_power_of_two();
@@ -215,7 +216,7 @@ impl Checked {
         let order = match window.order {
             0 => default.order(),
             DATAFLAG_ORDER_NONE => Order::None,
-            // Nothing would do the fencing.
+            // There is no callback to fence with.
             DATAFLAG_ORDER_FENCED if remote && fence.is_none() => return Err(INVALID),
             DATAFLAG_ORDER_FENCED => Order::Fenced,
             DATAFLAG_ORDER_ORDERED => Order::Ordered,
@@ -317,7 +318,8 @@ impl Window for Checked {
         let Some(notify) = self.notify else {
             return either!(self, memory => memory.notify(), remote => remote.fence(self.context));
         };
-        // A ring that overtook the data would be spent on a poll that finds nothing.
+        // The data arrives before the doorbell rings, or the peer would poll too early and sleep
+        // again. Pairs with the barrier in the peer's interrupt handler.
         if self.guarantees.order() != Order::Ordered || !matches!(self.backing, Backing::Remote(_))
         {
             self.fence()?;

@@ -23,7 +23,7 @@ pub fn idle(round: u32) -> Result<(), Stop> {
     if help_to_qualify() == Some(true) {
         return Err(Stop::Cancelled);
     }
-    // The tick bounds the delay of a doorbell that rang just before.
+    // A doorbell that rang just before this is noticed at the next tick.
     board::sleep_unless(|| false);
     Ok(())
 }
@@ -66,7 +66,8 @@ pub fn serve<P: Choice>(
 /// Attaches under whatever header the window has now: a host may have formatted it anew.
 fn attach<P: Choice>() -> Halves<Shared, P> {
     let start = || Attach::new(board::window(), Side::B, Config::new());
-    let (mut attach, mut reported) = (start(), None);
+    let mut attach = start();
+    let mut reported = None;
     loop {
         match attach.connect(&mut idle) {
             Ok(halves) => return halves,

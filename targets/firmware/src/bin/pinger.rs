@@ -20,7 +20,7 @@ use embedded_io_async::{Read, Write};
 static TX: Mutex<CriticalSectionRawMutex, Option<Sender<Shared>>> = Mutex::new(None);
 static RX: Mutex<CriticalSectionRawMutex, Option<Receiver<Shared>>> = Mutex::new(None);
 
-/// The log tells of this many bytes, and of each doubling after that.
+/// Progress is logged at this many bytes, and at each doubling after that.
 const REPORT: u32 = 1 << 16;
 
 #[board::entry]
@@ -30,7 +30,7 @@ fn main() -> ! {
     loop {
         if let Err(error) = block_on(session()) {
             defmt::warn!("session ended: {}", error);
-            // Whatever is wrong, only the peer can put it right.
+            // Only the peer can fix a bad header or setting, so wait until it rings.
             if !matches!(error, Error::Broken { .. }) {
                 let _ = block_on(interrupt(Task::Receiving).pause(0));
             }
@@ -56,7 +56,8 @@ fn pattern(position: u32) -> u8 {
 async fn send() -> Result<(), Error> {
     let Some(tx) = &mut *TX.lock().await else { return Ok(()) };
     let mut stream = StreamWriter::new(tx, interrupt(Task::Sending));
-    let (mut position, mut buf) = (0u32, [0; 1500]);
+    let mut position = 0u32;
+    let mut buf = [0; 1500];
     loop {
         // Lengths vary, so that messages end all over their blocks.
         let piece = &mut buf[..1 + usize::from(pattern(position)) * 5];
@@ -73,7 +74,8 @@ async fn send() -> Result<(), Error> {
 async fn receive() -> Result<(), Error> {
     let Some(rx) = &mut *RX.lock().await else { return Ok(()) };
     let mut stream = StreamReader::new(rx, interrupt(Task::Receiving));
-    let (mut position, mut buf) = (0u32, [0; 1000]);
+    let mut position = 0u32;
+    let mut buf = [0; 1000];
     loop {
         let len = stream.read(&mut buf).await?;
         if len == 0 {

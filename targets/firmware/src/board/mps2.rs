@@ -46,7 +46,8 @@ unsafe fn DefaultHandler(_interrupt: i16) {
         UART_CLEAR.write_volatile(0b10);
         DOORBELL.read_volatile();
     }
-    // A poll that overtook the acknowledgement could miss a ring that it cleared.
+    // Acknowledge before any task polls, or a ring that comes after the poll could be cleared.
+    // Pairs with the peer's barrier between its data and its ring.
     cortex_m::asm::dsb();
     crate::tasks::wake();
 }

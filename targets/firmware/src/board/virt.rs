@@ -59,7 +59,8 @@ fn doorbell() {
         let source = PLIC_CLAIM.read_volatile();
         DOORBELL.read_volatile();
         PLIC_CLAIM.write_volatile(source);
-        // A poll that overtook the acknowledgement could miss a ring that it cleared.
+        // Acknowledge before any task polls, or a ring that comes after the poll could be cleared.
+        // Pairs with the peer's barrier between its data and its ring.
         core::arch::asm!("fence iorw, iorw");
     }
     crate::tasks::wake();

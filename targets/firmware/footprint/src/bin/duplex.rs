@@ -20,8 +20,8 @@ fn main() -> ! {
     let window = unsafe { Mmio::from_raw(0x2100_0000 as _, const { LAYOUT.window_size() }) };
     let _ = link::format(&window, &LAYOUT);
     loop {
-        let (mut attach, halves) =
-            (Attach::new(window, Side::B, Config::new()), HALVES.write(None));
+        let mut attach = Attach::new(window, Side::B, Config::new());
+        let halves = HALVES.write(None);
         while halves.is_none() && attach.try_connect_into(halves).is_ok() {}
         // As if another task took them over: the compiler may assume nothing about them.
         if let Some(halves) = core::hint::black_box(halves) {
