@@ -44,7 +44,7 @@
 //!
 //! # Features
 //!
-//! - `alloc`: a group keeps its peers on the heap, where it would hold room for the most inline.
+//! - `alloc`: a group keeps its peers on the heap. Without it, it has room for `N` ranks inline.
 //! - `embedded-io`: byte streams that implement its traits, of version 0.7.
 //! - `embedded-io-async`: the same streams, async.
 //! - `half`: collectives on the `f16` and `bf16` of the `half` crate, version 2.

@@ -52,8 +52,8 @@ impl<F: AsyncFnMut(u32) -> Result<(), Stop>> AsyncWait for F {
 
 /// Repeats `attempt` until it has a result, or until `wait` says why to stop.
 ///
-/// After a stop, callers make the blocking call with a policy that stops at once. That takes a last
-/// look, and gives the error that a blocking call would.
+/// After a stop, callers make the blocking call with a policy that stops at once. It polls a last
+/// time, and builds the error.
 async fn repeat<T, E>(
     wait: &mut impl AsyncWait,
     mut attempt: impl FnMut() -> Result<Option<T>, E>,

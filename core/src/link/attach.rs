@@ -9,9 +9,8 @@
 //!    writes to one address keep their order, so a word that shows it has nothing older behind it.
 //! 3. *Ready*: empty the own slots, say so, and wait for the peer to say so.
 
-use super::end::{End, Ring};
-use super::header::short;
-use super::{Config, Header, Receiver, Sender, Side, Terms};
+use super::{Config, Header, Receiver, Ring, Sender, Side, Terms};
+use super::{half::Half, header::short};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Order, Window};
@@ -26,12 +25,20 @@ pub type Halves<W, P = Protocol> = (Sender<W, P>, Receiver<W, P>);
 ///
 /// After [`Error::Broken`], stop using both halves of the former session and attach again.
 /// The [crate's front page](crate) has an example.
+///
+/// # Errors
+/// - [`Error::Header`]: the window is too short, or holds something else. An end that finds it
+///   unformatted waits instead.
+/// - [`Error::ProtocolMismatch`], [`Error::Mismatch`]: the header is not what this end insists on.
+/// - [`Error::Unsound`]: the protocol needs more than either end guarantees.
+/// - [`Error::Timeout`], [`Error::Cancelled`]: the wait ended. Call again to go on.
+/// - [`Error::Broken`]: the inbox was wiped or went away, or the peer died. Call again to restart.
 #[derive(Debug)]
 pub struct Attach<W, P = Protocol> {
     inbox: W,
     outbox: W,
-    /// Whether `inbox` and `outbox` are both the one window that holds the two.
-    joined: bool,
+    /// Whether `inbox` and `outbox` are the same window, which holds both inboxes.
+    one_window: bool,
     side: Side,
     config: Config,
     awaited: Awaited,
@@ -44,7 +51,7 @@ pub struct Attach<W, P = Protocol> {
 struct Progress {
     /// Zero until this end has greeted.
     nonce: u32,
-    /// The header that it greeted under, and where its inbox then began.
+    /// The digest of the header when it greeted, and the offset of its inbox then.
     digest: u32,
     inbox_at: usize,
     /// The peer's nonce when this end first looked.
@@ -54,7 +61,7 @@ struct Progress {
     terms: u32,
     answer: u32,
     stage: Stage,
-    /// How far the peer's wash has been seen.
+    /// The offset up to which the peer's wash has arrived.
     washed: usize,
 }
 
@@ -76,7 +83,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
 
     /// Starts to attach as `side` of the link that `window` holds. Nothing is accessed yet.
     pub fn new(window: W, side: Side, config: Config) -> Self {
-        Self { joined: true, ..Self::split(window.clone(), window, side, config) }
+        Self { one_window: true, ..Self::split(window.clone(), window, side, config) }
     }
 
     /// Like [`Attach::new`], for inboxes in different windows. `outbox` is never read.
@@ -101,7 +108,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
         Self {
             inbox,
             outbox,
-            joined: false,
+            one_window: false,
             side,
             config,
             awaited: Awaited::Peer,
@@ -111,7 +118,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
         }
     }
 
-    /// Takes the handshake as far as it can go now, and returns the halves once it is done.
+    /// Runs the handshake as far as it can go now, and returns the halves once it is done.
     ///
     /// Nothing is written until a valid header is found. After it has returned the halves, it
     /// does nothing more until [`Attach::again`].
@@ -137,7 +144,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
             return Err(broken(fault));
         }
         // In one window, side a's header says where side b's inbox starts.
-        let side = if self.joined { Side::A } else { self.side };
+        let side = if self.one_window { Side::A } else { self.side };
         let header = match Self::EXPECTED.map(|expected| Header { side, ..expected }) {
             Some(header) => match header.matches(&self.inbox)? {
                 Ok(true) => header,
@@ -152,7 +159,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
         let inbox = self.part(&self.inbox, self.side, header.inbox_size)?;
         let outbox = self.part(&self.outbox, self.side.other(), header.inbox_size)?;
 
-        // Refuse what this end can tell is wrong before the peer hears of it.
+        // Make the checks that need no peer first, so that a refused end writes nothing.
         let own = self.config.terms(&inbox, &outbox);
         let ring = Ring::<P>::new(&header.layout, own.outbound());
         let ring = ring.map_err(|error| match error {
@@ -168,17 +175,18 @@ impl<W: Window, P: Choice> Attach<W, P> {
         if !agreed {
             return Ok(());
         }
-        let (sending, receiving) = (ring.under(own.towards(peer)), ring.under(peer.towards(own)));
+        let sending = ring.under(own.towards(peer));
+        let receiving = ring.under(peer.towards(own));
         self.config.check_sound(ring.choice, sending.guarantees())?;
         self.config.check_sound(ring.choice, receiving.guarantees())?;
-        if !self.prepare(&inbox, &outbox, &sending, &receiving)? {
+        if !self.empty_slots(&inbox, &outbox, &sending, &receiving)? {
             return Ok(());
         }
         let session = self.progress.session;
         trace!("side {} attached in session {=u32:#x}", self.side, session);
-        let sender = End::new(inbox.clone(), outbox.clone(), sending, session, self.side);
-        let receiver = End::new(inbox, outbox, receiving, session, self.side);
-        *halves = Some((Sender::new(sender), Receiver::new(receiver)));
+        let sender = Half::new(inbox.clone(), outbox.clone(), sending, session, self.side);
+        let receiver = Half::new(inbox, outbox, receiving, session, self.side);
+        *halves = Some((Sender { half: sender }, Receiver { half: receiver }));
         Ok(())
     }
 
@@ -186,7 +194,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// a session has ended it starts the next.
     pub fn connect(&mut self, wait: &mut impl Wait) -> Result<Halves<W, P>, Error<W::Error>> {
         self.again();
-        let (mut round, mut stop) = (0, Ok(()));
+        let mut round = 0;
+        let mut stop = Ok(());
         loop {
             if let Some(halves) = self.try_connect()? {
                 return Ok(halves);
@@ -204,7 +213,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// Gets ready for the next session, if the handshake has already given its halves.
     pub fn again(&mut self) {
         if self.progress.stage == Stage::Done {
-            (self.progress, self.peer) = (Progress::default(), None);
+            self.progress = Progress::default();
+            self.peer = None;
         }
     }
 
@@ -253,7 +263,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 }
                 Ok(header) if side == self.side => return Ok(Ok(header)),
                 Ok(first) => {
-                    (side, inbox) = (self.side, self.part(&inbox, self.side, first.inbox_size)?)
+                    inbox = self.part(&inbox, self.side, first.inbox_size)?;
+                    side = self.side;
                 }
                 Err(
                     unformatted @ (HeaderError::Zeros
@@ -269,11 +280,30 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// The inbox of `owner` in `window`.
     #[inline(always)]
     fn part(&self, window: &W, owner: Side, size: usize) -> Result<W, Error<W::Error>> {
-        let at = if self.joined && owner == Side::B { size } else { 0 };
+        let at = if self.one_window && owner == Side::B { size } else { 0 };
         window.part(at, size).ok_or(short(at.saturating_add(size), window))
     }
 
-    /// Keeps this end's greeting in step with the peer's. Returns its terms, and whether it agrees.
+    /// Starts a handshake under `header`: picks a nonce, and ends the former session of this inbox.
+    fn begin(&mut self, header: &Header, inbox: &W, own: Terms, echo: u32) -> Result<(), W::Error> {
+        // A nonce that the peer has already echoed would make its stale answer look fresh.
+        let mut nonce = inbox.load(wire::NONCE)?.wrapping_add(self.config.entropy | 1);
+        while word::is_blank(nonce) || nonce == echo {
+            nonce = nonce.wrapping_add(1);
+        }
+        inbox.store(wire::NONCE, nonce)?;
+        inbox.store(wire::OWN_TERMS, own.0)?;
+        inbox.store(wire::SENDER + wire::SESSION, 0)?;
+        inbox.store(wire::RECEIVER + wire::SESSION, 0)?;
+        // Clear the sessions before greeting the peer, and so before any slot changes. Pairs with
+        // the acquire in `check_session` of a former receiver that is still running.
+        inbox.complete()?;
+        let inbox_at = if self.one_window { self.side as usize * header.inbox_size } else { 0 };
+        self.progress = Progress { nonce, digest: header.digest, inbox_at, ..Progress::default() };
+        Ok(())
+    }
+
+    /// Answers the peer's latest greeting. Returns its terms, and whether it agrees on the session.
     fn greet(
         &mut self,
         header: &Header,
@@ -281,42 +311,38 @@ impl<W: Window, P: Choice> Attach<W, P> {
         outbox: &W,
         own: Terms,
     ) -> Result<(Terms, bool), W::Error> {
-        let (hello, terms) = (inbox.load(wire::HELLO)?, Terms(inbox.load(wire::TERMS)?));
-        let (echo, answer) = (inbox.load(wire::ECHO)?, inbox.load(wire::AGREED)?);
+        let hello = inbox.load(wire::HELLO)?;
+        let terms = Terms(inbox.load(wire::TERMS)?);
+        let echo = inbox.load(wire::ECHO)?;
+        let answer = inbox.load(wire::AGREED)?;
+        // Read the peer's answer before scrubbing any slot. Pairs with the peer's fences below.
         inbox.acquire()?;
-
-        let fresh = self.progress.nonce == 0 || self.progress.digest != header.digest;
-        if fresh {
-            let mut nonce = inbox.load(wire::NONCE)?.wrapping_add(self.config.entropy | 1);
-            while word::is_blank(nonce) || nonce == echo {
-                nonce = nonce.wrapping_add(1);
-            }
-            inbox.store(wire::NONCE, nonce)?;
-            inbox.store(wire::OWN_TERMS, own.0)?;
-            inbox.store(wire::SENDER + wire::SESSION, 0)?;
-            inbox.store(wire::RECEIVER + wire::SESSION, 0)?;
-            inbox.complete()?;
-            let inbox_at = if self.joined { self.side as usize * header.inbox_size } else { 0 };
-            let (digest, first_hello) = (header.digest, hello);
-            self.progress =
-                Progress { nonce, digest, inbox_at, first_hello, ..Progress::default() };
+        if self.progress.nonce == 0 || self.progress.digest != header.digest {
+            self.begin(header, inbox, own, echo)?;
+            self.progress.first_hello = hello;
         }
 
         let progress = &mut self.progress;
-        // A peer that was ready may have sent messages, whatever has become of it since.
+        // A peer that was ready may have sent messages. Keep that session even if it has restarted.
         if progress.stage == Stage::Ready && inbox.load(wire::READY)? == progress.session {
             return Ok((Terms(progress.terms), true));
         }
-        let (ours, theirs) = (word::fold(progress.nonce, own.0), word::fold(hello, terms.0));
+        let ours = word::fold(progress.nonce, own.0);
+        let theirs = word::fold(hello, terms.0);
         let (a, b) = if self.side == Side::A { (ours, theirs) } else { (theirs, ours) };
         let session = wire::session(header.digest, a, b);
         // A peer whose answer changed may have lost this end's greeting in a cold start.
         if session != progress.session || answer != progress.answer {
-            (progress.session, progress.answer) = (session, answer);
-            (progress.terms, progress.stage) = (terms.0, Stage::Greeted);
+            progress.session = session;
+            progress.answer = answer;
+            progress.terms = terms.0;
+            progress.stage = Stage::Greeted;
+            // Former sessions' writes arrive before the greeting. Pairs with the peer's acquire
+            // above, and with the one in `diagnose` if it is still attached.
             outbox.fence()?;
             outbox.store(wire::TERMS, own.0)?;
             outbox.store(wire::HELLO, progress.nonce)?;
+            // The greeting arrives before the answer. Pairs with the peer's acquire above.
             outbox.fence()?;
             outbox.store(wire::ECHO, hello)?;
             outbox.store(wire::AGREED, session)?;
@@ -332,7 +358,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
     }
 
     /// Empties the slots for an agreed session, and says whether the peer has done so too.
-    fn prepare(
+    fn empty_slots(
         &mut self,
         inbox: &W,
         outbox: &W,
@@ -340,17 +366,20 @@ impl<W: Window, P: Choice> Attach<W, P> {
         receiving: &Ring<P>,
     ) -> Result<bool, W::Error> {
         let progress = &mut self.progress;
-        let (session, end) = (progress.session, receiving.end());
+        let session = progress.session;
+        let end = receiving.end();
         if progress.stage == Stage::Greeted {
-            // Only now is the peer done with how the former session ended.
+            // The peer has left the former session, so it no longer needs these two words.
             outbox.store(wire::CLOSE, 0)?;
             outbox.store(wire::ABORT, 0)?;
+            // Clear them before writing `READY`. Pairs with the peer's `complete` below.
             outbox.fence()?;
             if sending.guarantees().order() == Order::None {
                 outbox.fill(wire::CREDIT, end - wire::CREDIT, session)?;
                 outbox.notify()?;
             }
-            (progress.stage, progress.washed) = (Stage::Agreed, wire::CREDIT);
+            progress.stage = Stage::Agreed;
+            progress.washed = wire::CREDIT;
         }
         if progress.stage == Stage::Agreed {
             while receiving.guarantees().order() == Order::None && progress.washed < end {
@@ -359,6 +388,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 }
                 progress.washed += 4;
             }
+            // See all of the wash before overwriting it. No barrier pairs with this: the wash
+            // relies only on writes to one address keeping their order.
             inbox.acquire()?;
             inbox.store(wire::CREDIT, 0)?;
             inbox.fill(wire::SENDER + wire::COUNT, wire::FAULT - wire::COUNT, 0)?;
@@ -373,6 +404,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
         }
         inbox.store(wire::SENDER + wire::SESSION, session)?;
         inbox.store(wire::RECEIVER + wire::SESSION, session)?;
+        // Read `READY` before writing any message. Pairs with the barrier that ends the peer's
+        // `scrub`, so its scrubbing cannot overwrite one.
         inbox.complete()?;
         progress.stage = Stage::Done;
         Ok(true)

@@ -6,7 +6,7 @@
 //!
 //! While both ends live, each message arrives once, whole and in order. What was sent stays
 //! readable after the sender has gone. After a crash or a restart the survivor gets
-//! [`Error::Broken`](crate::Error::Broken), never part of a message passed off as all of it.
+//! [`Error::Broken`](crate::Error::Broken), and never a truncated message.
 //!
 //! The `try_` calls never block. The others take a [wait policy](crate::wait), or an [`AsyncWait`]
 //! if their names end in `_async`.
@@ -16,13 +16,13 @@
 mod asynch;
 mod attach;
 mod config;
-mod end;
+mod fast_path;
+mod half;
 pub(crate) mod header;
 mod pair;
 mod receiver;
 mod reservation;
 mod sender;
-mod shortcut;
 mod status;
 #[cfg(feature = "embedded-io")]
 mod stream;
@@ -39,3 +39,6 @@ pub use sender::Sender;
 pub use status::{FaultRecord, HalfStatus, Status};
 #[cfg(feature = "embedded-io")]
 pub use stream::{StreamReader, StreamWriter};
+
+/// A position in the ring of an inbox.
+type Ring<P> = crate::ring::Cursor<P, { crate::wire::link::RING }>;

@@ -3,7 +3,7 @@
 use super::{Attach, Config, Halves, Layout, Side, format};
 use crate::{Error, window::Window};
 
-/// The turns after which writes that have not arrived are taken to be lost.
+/// How often each end runs its handshake before writes that have not arrived count as lost.
 const TURNS: usize = 1_000_000;
 
 /// Formats a link and attaches both its ends, for a test or for two threads of one program.

@@ -1,29 +1,51 @@
 //! The receiving half of an end.
+//!
+//! Every receive has three steps: poll the next slot's head, copy out the bytes that are proven,
+//! and consume the message, which gives its slot back to the peer as *credit*.
 
-use super::end::{End, Now, Waited};
+use super::half::{Half, NoWait, Waited};
 use crate::protocol::{Choice, Message, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::{Guarantees, Window};
 use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, Stall, word};
 
-type Half<W, P> = End<W, P, { wire::RECEIVER }>;
+type ReceiverHalf<W, P> = Half<W, P, { wire::RECEIVER }>;
 
 /// The receiving half of an end.
 ///
 /// A call that returns no message may still have written to the buffer that it was given.
+///
+/// # Errors
+/// - [`Error::TooLong`]: the buffer is too small. The message stays, for a larger one.
+/// - [`Error::Timeout`], [`Error::Cancelled`]: the wait ended, and nothing is lost. Call again.
+/// - [`Error::Closed`]: the peer has closed, and every message has been received.
+/// - [`Error::Broken`]: the session is over. Attach again.
+/// - [`Error::Window`]: an access failed. If that was while giving credit, the session is over too.
 #[derive(Debug)]
 pub struct Receiver<W, P = Protocol> {
-    end: Half<W, P>,
+    pub(super) half: ReceiverHalf<W, P>,
 }
 
-impl<W: Window, P: Choice> Half<W, P> {
-    /// The next message, once its head has arrived.
+impl<W: Window, P: Choice> ReceiverHalf<W, P> {
+    /// Consumes the next message on the fast path, if it is short and arrives within `spins` more
+    /// polls. Otherwise the general path receives it, waits, or reports the error.
+    #[inline(always)]
+    fn recv_fast(&mut self, buf: &mut [u8], spins: u32) -> Result<Option<usize>, Error<W::Error>> {
+        let (Some(path), Some(outbox)) = (self.fast_path(), self.outbox.as_ram()) else {
+            return Ok(None);
+        };
+        let Some(len) = path.read(buf, spins, outbox) else { return Ok(None) };
+        self.check_session()?;
+        self.consume(None).map(|()| Some(len))
+    }
+
+    /// The next message, if its head has arrived. An impossible length ends the session.
     #[inline(always)]
     fn poll(&mut self) -> Result<Option<Message>, Error<W::Error>> {
         match self.ring.slot().poll(self.ring.choice, &self.inbox)? {
             Some(message) if message.len > self.ring.capacity() => {
-                Err(self.latch(self.unsealed()?.unwrap_or(Fault::Corrupt)))
+                Err(self.fail(self.session_fault()?.unwrap_or(Fault::Corrupt)))
             }
             message => Ok(message),
         }
@@ -42,45 +64,48 @@ impl<W: Window, P: Choice> Half<W, P> {
             0 => 0,
             _ => self.ring.slot().read(self.ring.choice, &self.inbox, message, offset, buf)?,
         };
-        self.check_seal().map(|()| read)
+        self.check_session().map(|()| read)
     }
 
-    /// Fails if the link died, or a wipe began, before the last read ended.
+    /// Fails if the inbox was wiped or went away, since the bytes just read may then be garbage.
     #[inline(always)]
-    pub(super) fn check_seal(&mut self) -> Result<(), Error<W::Error>> {
+    fn check_session(&mut self) -> Result<(), Error<W::Error>> {
+        // Read the payload before the session. Pairs with the `complete` in `Attach::begin`, which
+        // clears the session before a new end scrubs the slots.
         self.inbox.acquire()?;
-        match self.unsealed()? {
+        match self.session_fault()? {
             None => Ok(()),
-            Some(fault) => Err(self.latch(fault)),
+            Some(fault) => Err(self.fail(fault)),
         }
     }
 
-    /// Gives back the slot of a message that is wholly proven.
+    /// Gives back the slot of a message that has wholly arrived. The fast path passes `None`,
+    /// since `line` blocks leave nothing in the slot to undo.
     #[inline(always)]
-    pub(super) fn release(&mut self, message: Option<Message>) -> Result<(), Error<W::Error>> {
-        let released = self.credit(message);
-        // Neither the slot's state nor the peer's credit is known any more.
-        released.map_err(|error| {
+    fn consume(&mut self, message: Option<Message>) -> Result<(), Error<W::Error>> {
+        self.give_credit(message).map_err(|error| {
+            // Neither the slot's state nor the peer's credit is known any more.
             self.fault = Some(Fault::LinkDown);
             Error::Window(error)
         })
     }
 
     #[inline(always)]
-    fn credit(&mut self, message: Option<Message>) -> Result<(), W::Error> {
+    fn give_credit(&mut self, message: Option<Message>) -> Result<(), W::Error> {
         self.ring.recycle(&self.inbox, message)?;
         self.pending = 0;
-        self.tally()?;
+        self.count_message()?;
         self.outbox.store(wire::CREDIT, wire::stamp(self.session, self.count as u16))?;
         self.outbox.notify()
     }
 
+    /// The error for a wait that its policy stopped. A timeout names the first missing proof.
     #[cold]
-    fn stopped(&self, stop: Stop) -> Error<W::Error> {
+    fn stop_error(&self, stop: Stop) -> Error<W::Error> {
         match (stop, self.ring.missing(&self.inbox)) {
             (Stop::Timeout, Ok(proof)) => {
-                let (message, slot) = (self.count, self.ring.index());
-                let awaited = Awaited::Message { message, slot, proof };
+                let slot = self.ring.index();
+                let awaited = Awaited::Message { message: self.count, slot, proof };
                 Error::Timeout(Stall { peer: self.side.other(), awaited })
             }
             (Stop::Timeout, Err(error)) => Error::Window(error),
@@ -90,91 +115,92 @@ impl<W: Window, P: Choice> Half<W, P> {
 }
 
 impl<W: Window, P: Choice> Receiver<W, P> {
-    pub(super) fn new(end: Half<W, P>) -> Self {
-        Self { end }
-    }
-
     /// The longest message.
     pub fn capacity(&self) -> usize {
-        self.end.ring.capacity()
+        self.half.ring.capacity()
     }
 
     /// The link's protocol.
     pub fn protocol(&self) -> Protocol {
-        self.end.ring.choice.protocol()
+        self.half.ring.choice.protocol()
     }
 
     /// The guarantees of this direction: the weaker of what the two ends stated.
     pub fn guarantees(&self) -> Guarantees {
-        self.end.ring.guarantees()
+        self.half.ring.guarantees()
     }
 
     /// How many messages this session has consumed.
     pub fn consumed(&self) -> u64 {
-        self.end.count
+        self.half.count
     }
 
     /// Whether the peer has left this session, even if its messages are still to be consumed.
     pub(crate) fn peer_has_restarted(&self) -> Result<bool, W::Error> {
-        Ok(self.end.inbox.load(wire::AGREED)? != self.end.session)
+        Ok(self.half.inbox.load(wire::AGREED)? != self.half.session)
     }
 
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.
     #[inline]
     pub fn try_recv(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
-        match self.end.recv_short(buf, 0)? {
-            None => self.try_recv_any(buf),
+        match self.half.recv_fast(buf, 0)? {
+            None => self.try_recv_general(buf),
             len => Ok(len),
         }
     }
 
     #[cfg_attr(target_os = "none", inline(always))]
     #[cfg_attr(not(target_os = "none"), inline(never))]
-    fn try_recv_any(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
-        Ok(self.whole(buf, &mut Now)?.ok())
+    fn try_recv_general(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
+        Ok(self.wait_for_message(buf, &mut NoWait)?.ok())
     }
 
     /// Consumes the next message into `buf`, once all of it has arrived, and returns its length.
     #[inline]
     pub fn recv(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Result<usize, Error<W::Error>> {
-        match self.end.recv_short(buf, wait.spins())? {
-            None => self.recv_any(buf, wait),
+        match self.half.recv_fast(buf, wait.spins())? {
+            None => self.recv_general(buf, wait),
             Some(len) => Ok(len),
         }
     }
 
     #[cfg_attr(target_os = "none", inline(always))]
     #[cfg_attr(not(target_os = "none"), inline(never))]
-    fn recv_any(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Result<usize, Error<W::Error>> {
-        self.whole(buf, wait)?.map_err(|stop| self.end.stopped(stop))
+    fn recv_general(
+        &mut self,
+        buf: &mut [u8],
+        wait: &mut impl Wait,
+    ) -> Result<usize, Error<W::Error>> {
+        self.wait_for_message(buf, wait)?.map_err(|stop| self.half.stop_error(stop))
     }
 
+    /// Copies the next message to `buf` as it arrives, and consumes it once it is whole.
     #[inline(always)]
-    fn whole(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
+    fn wait_for_message(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
         let mut done = 0;
-        self.end.wait_for(
+        self.half.wait_for(
             wait,
             #[inline(always)]
-            |end| {
-                let Some(message) = end.poll()? else { return Ok(None) };
+            |half| {
+                let Some(message) = half.poll()? else { return Ok(None) };
                 if message.len > buf.len() {
                     return Err(Error::TooLong { len: message.len, room: buf.len() });
                 }
-                if end.ring.slot().worth_reading(end.ring.choice, &end.inbox, message.len)? {
-                    done += end.read(message, done, word::range_mut(buf, done, usize::MAX))?;
+                if half.ring.slot().worth_reading(half.ring.choice, &half.inbox, message.len)? {
+                    done += half.read(message, done, word::range_mut(buf, done, usize::MAX))?;
                 }
                 if done < message.len {
                     return Ok(None);
                 }
-                end.release(Some(message)).map(|()| Some(message.len))
+                half.consume(Some(message)).map(|()| Some(message.len))
             },
         )
     }
 
     /// The next message, if it has begun to arrive.
     pub fn try_incoming(&mut self) -> Result<Option<Incoming<'_, W, P>>, Error<W::Error>> {
-        let message = self.end.wait_for(&mut Now, Half::poll)?.ok();
-        Ok(message.map(|message| Incoming { end: &mut self.end, message, proven: 0 }))
+        let message = self.half.wait_for(&mut NoWait, ReceiverHalf::poll)?.ok();
+        Ok(message.map(|message| Incoming { half: &mut self.half, message, proven: 0 }))
     }
 
     /// The next message, once it has begun to arrive.
@@ -182,35 +208,38 @@ impl<W: Window, P: Choice> Receiver<W, P> {
         &mut self,
         wait: &mut impl Wait,
     ) -> Result<Incoming<'_, W, P>, Error<W::Error>> {
-        let message =
-            self.end.wait_for(wait, Half::poll)?.map_err(|stop| self.end.stopped(stop))?;
-        Ok(Incoming { end: &mut self.end, message, proven: 0 })
+        let message = self
+            .half
+            .wait_for(wait, ReceiverHalf::poll)?
+            .map_err(|stop| self.half.stop_error(stop))?;
+        Ok(Incoming { half: &mut self.half, message, proven: 0 })
     }
 
     /// Reads the messages as one stream of bytes: as many as have arrived and fit, or none.
     ///
     /// The stream ends with [`Error::Closed`].
     pub fn try_read(&mut self, buf: &mut [u8]) -> Result<usize, Error<W::Error>> {
-        Ok(self.bytes(buf, &mut Now)?.unwrap_or(0))
+        Ok(self.wait_for_bytes(buf, &mut NoWait)?.unwrap_or(0))
     }
 
     /// Like [`Receiver::try_read`], but waits for at least one byte.
     pub fn read(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Result<usize, Error<W::Error>> {
-        self.bytes(buf, wait)?.map_err(|stop| self.end.stopped(stop))
+        self.wait_for_bytes(buf, wait)?.map_err(|stop| self.half.stop_error(stop))
     }
 
-    fn bytes(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
+    /// Copies at least one byte of the stream, and consumes each message that is read to its end.
+    fn wait_for_bytes(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
         if buf.is_empty() {
             return Ok(Ok(0));
         }
-        self.end.wait_for(wait, |end| {
-            // Empty messages are skipped, but only a ring's worth between looks at the deadline.
-            for _ in 0..=end.ring.slots() {
-                let Some(message) = end.poll()? else { break };
-                let read = end.read(message, end.pending as usize, buf)?;
-                end.pending += read as u32;
-                if end.pending as usize >= message.len {
-                    end.release(Some(message))?;
+        self.half.wait_for(wait, |half| {
+            // Skip empty messages, but only one ring of them before checking the deadline.
+            for _ in 0..=half.ring.slots() {
+                let Some(message) = half.poll()? else { break };
+                let read = half.read(message, half.pending as usize, buf)?;
+                half.pending += read as u32;
+                if half.pending as usize >= message.len {
+                    half.consume(Some(message))?;
                 }
                 if message.len != 0 {
                     return Ok((read != 0).then_some(read));
@@ -222,20 +251,20 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 
     /// Shows debuggers that this end is alive while it is busy elsewhere. Polls do so too.
     pub fn beat(&mut self) -> Result<(), Error<W::Error>> {
-        self.end.alive()?;
-        Ok(self.end.beat()?)
+        self.half.check_fault()?;
+        Ok(self.half.beat()?)
     }
 
     /// Ends the session in both directions. The peer's calls fail with `code`.
     pub fn abort(&mut self, code: u8) -> Result<(), Error<W::Error>> {
-        Ok(self.end.abort(code, Fault::Aborted(code))?)
+        Ok(self.half.abort(code, Fault::Aborted(code))?)
     }
 }
 
 /// A message that has begun to arrive, and can be read block by block meanwhile.
 ///
-/// Every byte that it gives is proven. Until it is released it keeps its slot, and if it is
-/// dropped, it is the next message again.
+/// Every byte that it gives is proven. It keeps its slot until it is released. If it is dropped
+/// instead, it is the next message again. Its calls fail as a [`Receiver`]'s do.
 ///
 /// ```
 /// # use dataflag_core::{Error, link::Receiver, wait::Polls, window::Ram};
@@ -262,9 +291,9 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 #[derive(Debug)]
 #[must_use = "the message stays in its slot until it is released"]
 pub struct Incoming<'a, W, P = Protocol> {
-    end: &'a mut Half<W, P>,
+    half: &'a mut ReceiverHalf<W, P>,
     message: Message,
-    /// How much of its start has been seen to arrive.
+    /// How many bytes, from its start, have been seen to arrive.
     proven: usize,
 }
 
@@ -281,19 +310,19 @@ impl<W: Window, P: Choice> Incoming<'_, W, P> {
 
     /// The value in the flag, if the protocol is `signal`.
     pub fn immediate(&self) -> Option<u32> {
-        (self.end.ring.choice.protocol() == Protocol::Signal).then_some(self.message.value)
+        (self.half.ring.choice.protocol() == Protocol::Signal).then_some(self.message.value)
     }
 
-    /// The inbox and the payload's offset in it, where it is raw and whole: under `signal`.
+    /// The inbox and the payload's offset in it, if the protocol is `signal`, whose payload is raw.
     ///
     /// A DMA engine may drain it, and must have finished before the message is released.
     pub fn raw(&self) -> Option<(&W, usize)> {
-        self.immediate().map(|_| (&self.end.inbox, self.end.ring.slot().body))
+        self.immediate().map(|_| (&self.half.inbox, self.half.ring.slot().body))
     }
 
     /// Copies the bytes from `offset` on that have arrived and fit, and returns how many.
     pub fn try_read(&mut self, offset: usize, buf: &mut [u8]) -> Result<usize, Error<W::Error>> {
-        Ok(self.copy(offset, buf, 1, &mut Now)?.unwrap_or(0))
+        Ok(self.copy(offset, buf, 1, &mut NoWait)?.unwrap_or(0))
     }
 
     /// Fills `buf` from `offset` on, up to the message's end, and returns how much that is.
@@ -303,10 +332,10 @@ impl<W: Window, P: Choice> Incoming<'_, W, P> {
         buf: &mut [u8],
         wait: &mut impl Wait,
     ) -> Result<usize, Error<W::Error>> {
-        self.copy(offset, buf, usize::MAX, wait)?.map_err(|stop| self.end.stopped(stop))
+        self.copy(offset, buf, usize::MAX, wait)?.map_err(|stop| self.half.stop_error(stop))
     }
 
-    /// Copies at least `least` bytes, or all that fit and exist.
+    /// Copies at least `least` bytes, or fewer if `buf` or the message ends before that.
     fn copy(
         &mut self,
         offset: usize,
@@ -317,8 +346,8 @@ impl<W: Window, P: Choice> Incoming<'_, W, P> {
         let message = self.message;
         let least = least.min(buf.len()).min(message.len.saturating_sub(offset));
         let mut done = 0;
-        let result = self.end.wait_for(wait, |end| {
-            done += end.read(message, offset + done, word::range_mut(buf, done, usize::MAX))?;
+        let result = self.half.wait_for(wait, |half| {
+            done += half.read(message, offset + done, word::range_mut(buf, done, usize::MAX))?;
             Ok((done >= least).then_some(done))
         });
         if offset <= self.proven {
@@ -329,26 +358,26 @@ impl<W: Window, P: Choice> Incoming<'_, W, P> {
 
     /// Consumes the message, read or not, if all of it has arrived. Says whether it had.
     pub fn try_release(mut self) -> Result<bool, Error<W::Error>> {
-        Ok(self.finish(&mut Now)?.is_ok())
+        Ok(self.wait_and_consume(&mut NoWait)?.is_ok())
     }
 
     /// Consumes the message, read or not, once all of it has arrived.
     pub fn release(mut self, wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
-        self.finish(wait)?.map_err(|stop| self.end.stopped(stop))
+        self.wait_and_consume(wait)?.map_err(|stop| self.half.stop_error(stop))
     }
 
-    fn finish(&mut self, wait: &mut impl Wait) -> Waited<(), W> {
+    fn wait_and_consume(&mut self, wait: &mut impl Wait) -> Waited<(), W> {
         if self.raw().is_some() {
             self.proven = self.message.len;
         }
-        // A write that nobody waited for could land in the slot's next message.
+        // Wait for the unread bytes too: a late write would land in the slot's next message.
         while self.proven < self.message.len {
             if let Err(stop) = self.copy(self.proven, &mut [0; 512], usize::MAX, wait)? {
                 return Ok(Err(stop));
             }
         }
-        self.end.alive()?;
-        self.end.read(self.message, 0, &mut [])?;
-        self.end.release(Some(self.message)).map(Ok)
+        self.half.check_fault()?;
+        self.half.check_session()?;
+        self.half.consume(Some(self.message)).map(Ok)
     }
 }

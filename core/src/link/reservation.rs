@@ -10,7 +10,7 @@ use crate::{Error, Fault, block, window::Window, word};
 /// before it is finished. The end of the message is held back until [`Reservation::commit`].
 ///
 /// Dropping it before anything has left frees the slot. Dropping it later aborts the session,
-/// because a proof that is out cannot be taken back.
+/// because the blocks that have left cannot be recalled.
 ///
 /// ```
 /// # use dataflag_core::{Error, link::Sender, wait::Polls, window::Ram};
@@ -33,9 +33,10 @@ use crate::{Error, Fault, block, window::Window, word};
 pub struct Reservation<'a, W: Window, P: Choice = Protocol> {
     sender: &'a mut Sender<W, P>,
     draft: Draft,
-    /// The bytes that have left.
+    /// How many bytes have been written to the slot.
     sent: usize,
-    /// The bytes after those: less than a granule, or the message's last.
+    /// The bytes after those, held back until they fill a granule (the unit in which the protocol
+    /// writes), or until the commit if they end the message.
     held: heapless::Vec<u8, { block::MAX_SIZE }>,
 }
 
@@ -50,15 +51,19 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     }
 
     /// Appends `data`.
+    ///
+    /// # Errors
+    /// [`Error::TooLong`] if that would exceed the reserved length. Nothing is appended then.
     pub fn write(&mut self, mut data: &[u8]) -> Result<(), Error<W::Error>> {
-        let (len, room) = (self.offset().saturating_add(data.len()), self.draft.len);
+        let len = self.offset().saturating_add(data.len());
+        let room = self.draft.len;
         if len > room {
             return Err(Error::TooLong { len, room });
         }
-        let ring = &self.sender.end.ring;
+        let ring = &self.sender.half.ring;
         let granule = ring.slot().granule(ring.choice, room).max(1);
         while !data.is_empty() {
-            // Whole granules go straight from `data`, short of the message's last byte.
+            // Write whole granules straight from `data`, except the message's last.
             let direct = data.len().min(room - self.offset() - 1) / granule * granule;
             let piece;
             if self.held.is_empty() && direct != 0 {
@@ -67,7 +72,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
                 continue;
             }
             (piece, data) = word::split(data, granule - self.held.len());
-            // No granule exceeds the buffer.
+            // This cannot fail: no granule is larger than `held`.
             let _ = self.held.extend_from_slice(piece);
             if self.held.len() == granule && self.offset() < room {
                 let emitted = Self::emit(self.sender, &mut self.draft, &mut self.sent, &self.held);
@@ -75,7 +80,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
                 emitted?;
             }
         }
-        Ok(self.sender.end.outbox.notify()?)
+        Ok(self.sender.half.outbox.notify()?)
     }
 
     fn emit(
@@ -84,10 +89,10 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
         sent: &mut usize,
         data: &[u8],
     ) -> Result<(), W::Error> {
-        let end = &mut sender.end;
-        // This stays set if the reservation is leaked, so the slot is never written again.
-        end.fault = Some(Fault::Abandoned);
-        end.ring.slot().write(end.ring.choice, &end.outbox, draft, *sent, data)?;
+        let half = &mut sender.half;
+        // Only a commit clears this, so a leaked reservation's slot is never written again.
+        half.fault = Some(Fault::Abandoned);
+        half.ring.slot().write(half.ring.choice, &half.outbox, draft, *sent, data)?;
         *sent += data.len();
         Ok(())
     }
@@ -101,10 +106,10 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
         Ok(())
     }
 
-    /// The peer's inbox and the payload's offset in it, where the protocol lets anything fill it.
+    /// The peer's inbox and the payload's offset in it, if the protocol is `signal`.
     ///
-    /// That is `signal`: its payload is raw, and its proof does not depend on the bytes. Write
-    /// them in any order, with a DMA engine say, then call [`Reservation::commit_raw`].
+    /// Its payload is raw, and its proof does not depend on the bytes. So write them in any order,
+    /// for example with a DMA engine, and then call [`Reservation::commit_raw`].
     ///
     /// ```
     /// # use dataflag_core::{Error, wait::Polls, window::Window};
@@ -123,8 +128,8 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn raw(&self) -> Option<(&W, usize)> {
-        let end = &self.sender.end;
-        (self.sender.protocol() == Protocol::Signal).then(|| (&end.outbox, end.ring.slot().body))
+        let half = &self.sender.half;
+        (self.sender.protocol() == Protocol::Signal).then(|| (&half.outbox, half.ring.slot().body))
     }
 
     /// Publishes a message whose bytes from [`Reservation::offset`] on were filled in through
@@ -137,22 +142,24 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
         self.commit()
     }
 
-    /// Publishes the message, all of which must have been written.
+    /// Publishes the message.
+    ///
+    /// # Errors
+    /// [`Error::Incomplete`] unless all of it was written. The reservation is then dropped.
     pub fn commit(mut self) -> Result<(), Error<W::Error>> {
-        let (reserved, written) = (self.draft.len, self.offset());
-        if written != reserved {
-            return Err(Error::Incomplete { reserved, written });
+        if self.offset() != self.draft.len {
+            return Err(Error::Incomplete { reserved: self.draft.len, written: self.offset() });
         }
-        self.sender.end.fault = None;
-        self.sender.finish(&mut self.draft, self.sent, &self.held)
+        self.sender.half.fault = None;
+        self.sender.write_last(&mut self.draft, self.sent, &self.held)
     }
 }
 
 impl<W: Window, P: Choice> Drop for Reservation<'_, W, P> {
     fn drop(&mut self) {
-        if self.sender.end.fault.take().is_some() {
-            // The fault has latched, whether or not the peer can be told.
-            let _ = self.sender.end.abort(0, Fault::Abandoned);
+        if self.sender.half.fault.take().is_some() {
+            // This half fails from now on, even if the peer cannot be told.
+            let _ = self.sender.half.abort(0, Fault::Abandoned);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What an inbox shows to an observer. Nothing here writes.
 
-use super::{Header, Terms, end::Ring, header::short};
+use super::{Header, Ring, Terms, header::short};
 use crate::protocol::{Proof, Protocol};
 use crate::wire::link as wire;
 use crate::{Error, Fault, window::Window, word};
@@ -91,20 +91,21 @@ impl Status {
 
         let session = Some(word(wire::RECEIVER + wire::SESSION)).filter(|&it| wire::is_marked(it));
         let stamped = |at| session.and_then(|session| wire::unstamp::<u16>(session, word(at)));
-        let half = |half| HalfStatus {
-            count: u64::from(word(half + wire::COUNT_HIGH)) << 32
-                | u64::from(word(half + wire::COUNT)),
-            heartbeat: word(half + wire::HEARTBEAT),
-            waiting: word(half + wire::WAITING) == word(half + wire::COUNT).wrapping_add(1),
-            last_fault: Fault::from_word(word(half + wire::FAULT)).map(|fault| FaultRecord {
+        let half = |line| HalfStatus {
+            count: u64::from(word(line + wire::COUNT_HIGH)) << 32
+                | u64::from(word(line + wire::COUNT)),
+            heartbeat: word(line + wire::HEARTBEAT),
+            waiting: word(line + wire::WAITING) == word(line + wire::COUNT).wrapping_add(1),
+            last_fault: Fault::from_word(word(line + wire::FAULT)).map(|fault| FaultRecord {
                 fault,
-                count: word(half + wire::FAULT_COUNT),
-                session: word(half + wire::FAULT_SESSION),
+                count: word(line + wire::FAULT_COUNT),
+                session: word(line + wire::FAULT_SESSION),
             }),
         };
-        let (sender, peer_terms) = (half(wire::SENDER), Terms::from_word(word(wire::TERMS)));
+        let sender = half(wire::SENDER);
+        let peer_terms = Terms::from_word(word(wire::TERMS));
         // Credit may be a moment ahead of the sender's own count.
-        let behind =
+        let pending =
             |credit: u16| ((sender.count as u16).wrapping_sub(credit) as i16).max(0) as u64;
         Ok(Self {
             header,
@@ -118,7 +119,7 @@ impl Status {
             peer_closed: stamped(wire::CLOSE).is_some(),
             peer_aborted: stamped(wire::ABORT).and_then(|code| code.try_into().ok()),
             credited: stamped(wire::CREDIT)
-                .map_or(0, |word| sender.count.saturating_sub(behind(word))),
+                .map_or(0, |word| sender.count.saturating_sub(pending(word))),
             close: word(wire::CLOSE),
         })
     }

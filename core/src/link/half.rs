@@ -1,50 +1,53 @@
 //! What a sender and a receiver have in common: the session, its faults, and waiting.
 
-use super::{Side, shortcut::Shortcut};
+use super::fast_path::{FastPath, Geometry};
+use super::{Ring, Side};
 use crate::wait::{Stop, Wait};
+use crate::window::{self, Window};
 use crate::wire::link as wire;
-use crate::{Error, Fault, protocol::Choice, ring::Cursor, window::Window, word};
+use crate::{Error, Fault, protocol::Choice, word};
 
-pub(super) type Ring<P> = Cursor<P, { wire::RING }>;
-
-/// One half of an attached end. `HALF` is its line of the control block.
+/// A sender or a receiver. `LINE` is the offset of its line in the control block, and says which.
 #[derive(Debug)]
-pub(super) struct End<W, P, const HALF: usize> {
+pub(super) struct Half<W, P, const LINE: usize> {
     pub inbox: W,
+    /// The peer's inbox, which is never read.
     pub outbox: W,
+    /// The next message's slot: in the outbox for a sender, and in the inbox for a receiver.
     pub ring: Ring<P>,
     pub session: u32,
     /// The messages sent, or consumed.
     pub count: u64,
-    /// The sender's messages that are not yet credited, or the bytes that a stream has taken from
-    /// the receiver's next message.
+    /// For a sender, the messages that the peer has not yet given credit for. For a receiver, the
+    /// bytes of the next message that were already read as a stream.
     pub pending: u32,
+    /// What ended the session.
     pub fault: Option<Fault>,
     pub side: Side,
     /// Whether the sender has closed.
     pub closed: bool,
     #[cfg(not(target_os = "none"))]
-    shortcut: Option<Shortcut>,
+    fast_geometry: Option<Geometry>,
 }
 
 /// The result of a wait: what it was for, or why the policy stopped it.
 pub(super) type Waited<T, W> = Result<Result<T, Stop>, Error<<W as Window>::Error>>;
 
 /// The policy of the calls that never block.
-pub(super) struct Now;
+pub(super) struct NoWait;
 
-impl Wait for Now {
+impl Wait for NoWait {
     #[inline(always)]
     fn pause(&mut self, _: u32) -> Result<(), Stop> {
         Err(Stop::Timeout)
     }
 }
 
-impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
+impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     pub(super) fn new(inbox: W, outbox: W, ring: Ring<P>, session: u32, side: Side) -> Self {
         Self {
             #[cfg(not(target_os = "none"))]
-            shortcut: Shortcut::of(&ring),
+            fast_geometry: Geometry::of(&ring),
             inbox,
             outbox,
             ring,
@@ -57,80 +60,86 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
         }
     }
 
+    /// The fast path to the next slot, if the ring has one and the session has not ended.
     #[inline(always)]
-    pub(super) fn shortcut(&self) -> Option<&Shortcut> {
+    pub(super) fn fast_path(&self) -> Option<FastPath<'_, P>> {
         #[cfg(not(target_os = "none"))]
-        return self.shortcut.as_ref();
+        let geometry = self.fast_geometry.as_ref();
         #[cfg(target_os = "none")]
-        None
+        let geometry: Option<&Geometry> = None;
+        let window = if LINE == wire::SENDER { &self.outbox } else { &self.inbox };
+        let ram = window::cached_ram(window).filter(|_| self.fault.is_none())?;
+        Some(FastPath { ram, ring: &self.ring, geometry: geometry? })
     }
 
     /// A lower bound on the messages that this direction's receiver has consumed.
     #[inline]
     pub(super) fn consumed(&self) -> u64 {
-        if HALF == wire::SENDER { self.count - u64::from(self.pending) } else { self.count }
+        if LINE == wire::SENDER { self.count - u64::from(self.pending) } else { self.count }
     }
 
-    /// Fails if a fault has latched.
+    /// Fails if this half already knows that the session has ended.
     #[inline(always)]
-    pub(super) fn alive(&self) -> Result<(), Error<W::Error>> {
+    pub(super) fn check_fault(&self) -> Result<(), Error<W::Error>> {
         match self.fault {
             None => Ok(()),
             Some(fault) => Err(Error::Broken { fault, consumed: self.consumed() }),
         }
     }
 
-    /// Ends the session for this half, and leaves a record for a debugger.
+    /// Ends the session for this half, records `fault` for debuggers, and returns it as an error.
     #[inline(always)]
-    pub(super) fn latch(&mut self, fault: Fault) -> Error<W::Error> {
+    pub(super) fn fail(&mut self, fault: Fault) -> Error<W::Error> {
         trace!("side {} ends session {=u32:#x}: {}", self.side, self.session, fault);
         self.fault = Some(fault);
-        // The fault is the news; failing to record it is not.
-        let _ = record(&self.inbox, HALF == wire::RECEIVER, self.session, self.count as u32, fault);
+        // Report the fault even if recording it fails.
+        let _ = record(&self.inbox, LINE == wire::RECEIVER, self.session, self.count as u32, fault);
         Error::Broken { fault, consumed: self.consumed() }
     }
 
     /// Ends the session for both halves of both ends.
     pub(super) fn abort(&mut self, code: u8, fault: Fault) -> Result<(), W::Error> {
         if self.fault.is_none() {
-            self.latch(fault);
+            self.fail(fault);
         }
-        if self.unsealed()?.is_some() {
+        if self.session_fault()?.is_some() {
             return Ok(());
         }
         let word = wire::stamp(self.session, code.into());
         self.inbox.store(wire::SENDER + wire::STOP, word)?;
         self.inbox.store(wire::RECEIVER + wire::STOP, word)?;
+        // Every message that was sent arrives before the abort, so the peer still delivers it.
+        // Pairs with the acquire in `diagnose`.
         self.outbox.fence()?;
         self.outbox.store(wire::ABORT, word)?;
         self.outbox.notify()
     }
 
-    /// Counts a message, here and for debuggers.
+    /// Counts a message, here and in the control block.
     #[inline(always)]
-    pub(super) fn tally(&mut self) -> Result<(), W::Error> {
+    pub(super) fn count_message(&mut self) -> Result<(), W::Error> {
         self.count += 1;
         if self.count as u32 == 0 {
-            self.inbox.store(HALF + wire::COUNT_HIGH, (self.count >> 32) as u32)?;
+            self.inbox.store(LINE + wire::COUNT_HIGH, (self.count >> 32) as u32)?;
         }
-        self.inbox.store(HALF + wire::COUNT, self.count as u32)
+        self.inbox.store(LINE + wire::COUNT, self.count as u32)
     }
 
-    /// What happened to the inbox, if it no longer shows this session.
+    /// The fault, if the control block no longer holds this half's session.
     #[inline(always)]
-    pub(super) fn unsealed(&self) -> Result<Option<Fault>, W::Error> {
-        unsealed(&self.inbox, HALF, self.session)
+    pub(super) fn session_fault(&self) -> Result<Option<Fault>, W::Error> {
+        session_fault(&self.inbox, LINE, self.session)
     }
 
     /// Shows that this half is alive.
     pub(super) fn beat(&self) -> Result<(), W::Error> {
-        beat(&self.inbox, HALF)
+        beat(&self.inbox, LINE)
     }
 
     /// After a poll that found nothing: looks for a reason, and shows that this half waits.
     #[inline(always)]
     fn diagnose(&self) -> Result<Option<Fault>, Error<W::Error>> {
-        match diagnose(&self.inbox, HALF == wire::RECEIVER, self.session, self.count as u32)? {
+        match diagnose(&self.inbox, LINE == wire::RECEIVER, self.session, self.count as u32)? {
             Finding::Nothing => Ok(None),
             Finding::Closed => Err(Error::Closed),
             Finding::Fault(fault) => Ok(Some(fault)),
@@ -144,26 +153,31 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
         wait: &mut impl Wait,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, Error<W::Error>>,
     ) -> Waited<T, W> {
-        self.alive()?;
-        let (mut round, mut spins, mut fault) = (0u32, wait.spins(), None);
+        self.check_fault()?;
+        let mut round = 0u32;
+        let mut spins = wait.spins();
+        let mut fault = None;
         loop {
             if let Some(result) = attempt(self)? {
                 return Ok(Ok(result));
             }
             if spins != 0 {
-                // A poll that follows at once takes the line from the writer before it has stored.
+                // Polling again at once would pull the cache line from the peer as it writes.
                 core::hint::spin_loop();
                 spins -= 1;
                 continue;
             }
-            // A fault counts only after one more attempt: what came before it is still delivered.
+            // Report a fault only after one more attempt, which delivers what arrived before it.
             if let Some(fault) = fault {
-                return Err(self.last_word(fault));
+                return Err(self.final_error(fault));
             }
             fault = self.diagnose()?;
             if fault.is_none() {
                 match wait.pause(round) {
-                    Ok(()) => (round, spins) = (round.saturating_add(1), wait.spins()),
+                    Ok(()) => {
+                        round = round.saturating_add(1);
+                        spins = wait.spins();
+                    }
                     Err(Stop::PeerGone) => fault = Some(Fault::PeerGone),
                     Err(stop) => return Ok(Err(stop)),
                 }
@@ -171,17 +185,17 @@ impl<W: Window, P: Choice, const HALF: usize> End<W, P, HALF> {
         }
     }
 
-    /// The error for `fault`, unless a peer that is gone closed or aborted just before it went.
+    /// The error for `fault`. It looks once more, since a peer may close or abort just as it exits.
     #[inline(always)]
-    fn last_word(&mut self, fault: Fault) -> Error<W::Error> {
+    fn final_error(&mut self, fault: Fault) -> Error<W::Error> {
         match self.diagnose() {
-            Ok(found) => self.latch(found.unwrap_or(fault)),
+            Ok(found) => self.fail(found.unwrap_or(fault)),
             Err(error) => error,
         }
     }
 }
 
-// What follows is off the hot path. It takes the half as an argument, so firmware has one copy.
+// These are not methods, so that a sender and a receiver share one copy of them in firmware.
 
 /// Why a poll found nothing.
 enum Finding {
@@ -191,17 +205,21 @@ enum Finding {
 }
 
 #[inline(always)]
-fn unsealed<W: Window>(inbox: &W, half: usize, session: u32) -> Result<Option<Fault>, W::Error> {
-    Ok(match inbox.load(half + wire::SESSION)? {
-        seal if seal == session => None,
+fn session_fault<W: Window>(
+    inbox: &W,
+    line: usize,
+    session: u32,
+) -> Result<Option<Fault>, W::Error> {
+    Ok(match inbox.load(line + wire::SESSION)? {
+        found if found == session => None,
         word::ONES => Some(Fault::LinkDown),
         _ => Some(Fault::Wiped),
     })
 }
 
-fn beat<W: Window>(inbox: &W, half: usize) -> Result<(), W::Error> {
-    let beats = inbox.load(half + wire::HEARTBEAT)?;
-    inbox.store(half + wire::HEARTBEAT, beats.wrapping_add(1))
+fn beat<W: Window>(inbox: &W, line: usize) -> Result<(), W::Error> {
+    let beats = inbox.load(line + wire::HEARTBEAT)?;
+    inbox.store(line + wire::HEARTBEAT, beats.wrapping_add(1))
 }
 
 #[inline(never)]
@@ -211,19 +229,22 @@ fn diagnose<W: Window>(
     session: u32,
     count: u32,
 ) -> Result<Finding, W::Error> {
-    let half = if receiver { wire::RECEIVER } else { wire::SENDER };
-    let (closed, stopped) = (inbox.load(wire::CLOSE)?, inbox.load(half + wire::STOP)?);
-    let (aborted, agreed) = (inbox.load(wire::ABORT)?, inbox.load(wire::AGREED)?);
-    // The seal is read last, so that a wipe or a dead link is not taken for a restart.
+    let line = if receiver { wire::RECEIVER } else { wire::SENDER };
+    let closed = inbox.load(wire::CLOSE)?;
+    let stopped = inbox.load(line + wire::STOP)?;
+    let aborted = inbox.load(wire::ABORT)?;
+    let agreed = inbox.load(wire::AGREED)?;
+    // Read those before the session, so that a wipe or a dead link is not mistaken for a restart,
+    // and before the caller's last poll. Pairs with the fences in `Half::abort` and `Attach::greet`.
     inbox.acquire()?;
-    if let Some(fault) = unsealed(inbox, half, session)? {
+    if let Some(fault) = session_fault(inbox, line, session)? {
         return Ok(Finding::Fault(fault));
     }
     if receiver && closed == wire::stamp(session, count as u16) {
         return Ok(Finding::Closed);
     }
-    beat(inbox, half)?;
-    inbox.store(half + wire::WAITING, count.wrapping_add(1))?;
+    beat(inbox, line)?;
+    inbox.store(line + wire::WAITING, count.wrapping_add(1))?;
     Ok(if let Some(code) = wire::unstamp(session, stopped) {
         Finding::Fault(Fault::Aborted(code))
     } else if let Some(code) = wire::unstamp(session, aborted) {
@@ -248,9 +269,10 @@ fn record<W: Window>(
     if matches!(fault, Fault::Wiped | Fault::LinkDown) {
         return Ok(());
     }
-    let half = if receiver { wire::RECEIVER } else { wire::SENDER };
-    inbox.store(half + wire::FAULT, fault.to_word())?;
-    inbox.store(half + wire::FAULT_COUNT, count)?;
-    inbox.store(half + wire::FAULT_SESSION, session)?;
+    let line = if receiver { wire::RECEIVER } else { wire::SENDER };
+    inbox.store(line + wire::FAULT, fault.to_word())?;
+    inbox.store(line + wire::FAULT_COUNT, count)?;
+    inbox.store(line + wire::FAULT_SESSION, session)?;
+    // Push the record out of any cache, to where a debugger sees it. No barrier pairs with this.
     inbox.complete()
 }
