@@ -133,7 +133,7 @@ pub(super) struct Areas<W> {
 }
 
 /// The place of `peer` among the ranks other than `owner`.
-#[inline(always)]
+#[inline]
 pub(super) const fn lane_index(owner: usize, peer: usize) -> usize {
     peer - (peer > owner) as usize
 }

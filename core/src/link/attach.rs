@@ -247,7 +247,6 @@ impl<W: Window, P: Choice> Attach<W, P> {
         Ok(Some(if seen == word::ONES { Fault::LinkDown } else { Fault::Wiped }))
     }
 
-    #[inline(always)]
     fn await_format<E>(&mut self, unformatted: HeaderError) -> Result<(), E> {
         self.awaited = Awaited::Header(unformatted);
         Ok(())

@@ -102,7 +102,7 @@ impl Config {
     }
 
     /// Checks what this end insists on against a header's `layout`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn agrees_with<E>(&self, layout: &Layout) -> Result<(), Error<E>> {
         if let Some(ours) = self.protocol.filter(|&ours| ours != layout.protocol) {
             return Err(Error::ProtocolMismatch { ours, header: layout.protocol });
@@ -129,7 +129,7 @@ impl Config {
         self.check_as(layout.protocol, layout, inbox, outbox)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn check_as<W: Window>(
         &self,
         choice: impl Choice,
@@ -196,7 +196,7 @@ impl Terms {
     }
 
     /// What it promises about its view of its peer's writes.
-    #[inline(always)]
+    #[inline]
     pub const fn inbound(self) -> Guarantees {
         Guarantees::from_bits(self.0 >> terms::INBOUND_SHIFT)
     }

@@ -79,7 +79,7 @@ impl<'a, P: Choice> FastPath<'a, P> {
     /// A window on only the next slot's head, and the slot as that window sees it.
     ///
     /// The window's size is a constant, so the compiler drops each access's bounds check.
-    #[inline(always)]
+    #[inline]
     fn head_line(self) -> Option<(Ram<'a>, Slot)> {
         let Slot { head, capacity, epoch, .. } = self.slot();
         Some((self.ram.part(head, Shape::LINE.size())?, Slot::ordered(0, 0, capacity, epoch)))
@@ -158,7 +158,7 @@ impl<'a, P: Choice> FastPath<'a, P> {
 }
 
 /// Calls `attempt` until it gives a result, but at most `spins + 1` times.
-#[inline(always)]
+#[inline]
 fn spin<T>(mut spins: u32, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     loop {
         if let Some(result) = attempt() {

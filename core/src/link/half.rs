@@ -37,7 +37,7 @@ pub(super) type Waited<T, W> = Result<Result<T, Stop>, Error<<W as Window>::Erro
 pub(super) struct NoWait;
 
 impl Wait for NoWait {
-    #[inline(always)]
+    #[inline]
     fn pause(&mut self, _: u32) -> Result<(), Stop> {
         Err(Stop::Timeout)
     }
@@ -79,7 +79,7 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     }
 
     /// Fails if this half already knows that the session has ended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn check_fault(&self) -> Result<(), Error<W::Error>> {
         match self.fault {
             None => Ok(()),
@@ -186,7 +186,7 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     }
 
     /// The error for `fault`. It looks once more, since a peer may close or abort just as it exits.
-    #[inline(always)]
+    #[inline]
     fn final_error(&mut self, fault: Fault) -> Error<W::Error> {
         match self.diagnose() {
             Ok(found) => self.fail(found.unwrap_or(fault)),

@@ -86,7 +86,6 @@ impl Header {
     /// Whether `window` starts with this very header, for an end whose type fixes the layout.
     ///
     /// Such an end uses none of the fields, so it compares only the check word, which hashes them.
-    #[inline(always)]
     pub(super) fn matches<W: Window>(
         &self,
         window: &W,
@@ -101,7 +100,6 @@ impl Header {
     }
 
     /// The error that says how the header of `window` differs from this one.
-    #[inline(always)]
     pub(super) fn difference<W: Window>(&self, window: &W) -> Result<Error<W::Error>, W::Error> {
         let mut words = Words([0; _]);
         for (index, word) in words.0.iter_mut().enumerate() {
@@ -174,7 +172,7 @@ pub(super) fn short<W: Window>(needed: usize, window: &W) -> Error<W::Error> {
     Error::Header(HeaderError::Short { needed, size: window.size() })
 }
 
-#[inline(always)]
+#[inline]
 fn check_magic(word: u32) -> Result<(), HeaderError> {
     match word {
         wire::MAGIC_WORD => Ok(()),
@@ -231,7 +229,7 @@ fn parse_link(words: &Words) -> Result<(Side, Layout), HeaderError> {
 }
 
 /// The inverse of [`parse`]. It leaves the magic and the check word to [`publish`].
-#[inline(always)]
+#[inline]
 pub(crate) const fn encode(kind: WindowKind, owner: u8, link: &Layout, inbox_size: usize) -> Words {
     let widths = link.cache_line as u32 | (link.epoch_bits as u32) << wire::EPOCH_BITS_SHIFT;
     let mut words = Words([0; _]);

@@ -13,6 +13,9 @@
 //!
 //! The [crate's front page](crate) shows the handshake, and [`pair`] a link for a test.
 
+// Each `inline(always)` here keeps the smallest firmware within its budget, or is on the way of
+// every message, where the compiler would otherwise leave a call.
+
 mod asynch;
 mod attach;
 mod config;

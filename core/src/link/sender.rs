@@ -152,7 +152,7 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// Checks that a message of `len` bytes may be sent, and waits until the next slot is free.
-    #[inline(always)]
+    #[inline]
     fn wait_for_slot(&mut self, len: usize, wait: &mut impl Wait) -> Waited<(), W> {
         if len > self.capacity() {
             return Err(Error::TooLong { len, room: self.capacity() });
@@ -204,14 +204,14 @@ impl<W: Window, P: Choice> Sender<W, P> {
 
 impl<W: Window, P: Choice> SenderHalf<W, P> {
     /// Whether the next slot is known to be free.
-    #[inline(always)]
+    #[inline]
     fn has_credit(&self) -> bool {
         self.pending < self.ring.slots().into()
     }
 
     /// Fails if the session has ended. Credit alone is not enough: the window may have been
     /// reformatted, or another end attached in this one's place, since it was given.
-    #[inline(always)]
+    #[inline]
     fn check_may_write(&mut self) -> Result<(), Error<W::Error>> {
         self.check_fault()?;
         self.session_fault()?.map_or(Ok(()), |fault| Err(self.fail(fault)))
