@@ -130,7 +130,7 @@ impl WindowArgs {
 
     /// The bytes that the header at the start of `part` stands for, or else room for a header.
     fn link_size(&self, spec: &Spec, part: &OpenOptions) -> Result<usize> {
-        const FRONT: usize = 512;
+        const FRONT: usize = dataflag::core::wire::link::RING;
         let mut front = part.clone();
         (front.size, front.read_only) = (Some(FRONT), true);
         let front = AnyWindow::open(spec, &front)?;

@@ -3,6 +3,7 @@
 use super::host::is_claimed;
 use crate::window::{HostWindow, Listing, Mapped, Memory, OpenOptions, Window};
 use dataflag_core::link::{Header, Layout, Side};
+use dataflag_core::wire::link::RING;
 use dataflag_core::{Error, HeaderError, WindowKind};
 use std::{fs, io::Read, path::Path};
 
@@ -25,9 +26,9 @@ impl Listing {
     fn file(path: &Path) -> Option<Self> {
         // Other programs' files are read and not mapped, since they may shrink at any moment.
         let size = path.metadata().ok().filter(fs::Metadata::is_file)?.len();
-        let mut front = [0; 512];
+        let mut front = [0; RING];
         fs::File::open(path).ok()?.read_exact(&mut front).ok()?;
-        let copy = Memory::<512>::new();
+        let copy = Memory::<RING>::new();
         let Ok(()) = copy.window().write(0, &front);
         let description = match Header::read(&copy.window()) {
             Ok(Header { layout: Layout { protocol, slots, slot_size, .. }, .. }) => {

@@ -5,11 +5,9 @@ use super::finding::plural;
 use super::json;
 use super::{Activity, Finding, Kind, Life};
 use dataflag_core::group::{self, Call, Cause, Layout, State, Status};
+use dataflag_core::wire::group::LANES;
 use dataflag_core::{Fault, link, window::Window};
 use std::fmt;
-
-/// Where the first lane starts in a rank's inbox. Each lane starts with the inbox of a link.
-const LANES: usize = 512;
 
 /// The state of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,11 +3,11 @@
 use super::{Finding, Kind};
 use dataflag_core::link::{Header, Layout, Side, Status};
 use dataflag_core::window::{Memory, Window};
-use dataflag_core::{Error, HeaderError};
+use dataflag_core::{Error, HeaderError, wire};
 
-const MAGIC: [u8; 4] = *b"DFLG";
+const MAGIC: [u8; 4] = wire::header::MAGIC_WORD.to_le_bytes();
 /// The header and the control block.
-const FRONT: usize = 512;
+const FRONT: usize = wire::link::RING;
 
 /// The inboxes of a link that are in view: at least one.
 pub(super) struct Inboxes<W> {

@@ -5,10 +5,8 @@ use crate::window::{Claim, HostWindow, Mapped, Memory, Window};
 use crate::{Error, ErrorKind, Layout, Result, Side};
 use dataflag_core::Error as CoreError;
 use dataflag_core::link::{self, Header, Status};
+use dataflag_core::wire;
 use std::path::Path;
-
-/// The bytes of an inbox before its slots: header, control block, greeting and credit.
-const PREAMBLE: usize = 512;
 
 impl Options {
     /// Makes a link in a new file at `path` unless the name is taken, and says whether it did.
@@ -68,7 +66,7 @@ impl Options {
         let _claims = lock_both_sides(window, self.overwrite)?;
         let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
         for offset in [0, old, self.layout().inbox_size()] {
-            if let Some(inbox) = window.part(offset, PREAMBLE) {
+            if let Some(inbox) = window.part(offset, wire::link::RING) {
                 clear(&inbox)?;
             }
         }
@@ -111,8 +109,8 @@ impl Options {
 
 /// Clears an inbox's header and state, magic first. An end that still uses it finds it wiped.
 fn clear<W: HostWindow>(inbox: &W) -> Result<()> {
-    let cleared = inbox.store(0, 0).and_then(|()| inbox.fence());
-    cleared.and_then(|()| inbox.fill(0, PREAMBLE, 0)).map_err(Into::into)
+    let cleared = inbox.store(wire::header::MAGIC, 0).and_then(|()| inbox.fence());
+    cleared.and_then(|()| inbox.fill(0, wire::link::RING, 0)).map_err(Into::into)
 }
 
 /// Claims both sides, if the window may be formatted. Also says whether nobody uses it.

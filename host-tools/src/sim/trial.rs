@@ -5,6 +5,7 @@ use crate::window::{Cached, Guarantees, Order, Window};
 use crate::{Config, Fault, Layout, Protocol, Result, Side};
 use dataflag_core::Error;
 use dataflag_core::link::{self, Attach};
+use dataflag_core::wire::link as wire;
 
 /// The messages that one fabric and one layout get.
 const EPISODE: u64 = 100;
@@ -211,7 +212,7 @@ impl End {
                 if let Some(halves) = attach.try_connect()? {
                     // The streams follow from the session, so one of a former life shows as wrong.
                     let key = |side: Side| {
-                        let session = self.observer.load(SEAL).map_or(0, u64::from);
+                        let session = self.observer.load(SESSION).map_or(0, u64::from);
                         Rng(session << 1 | side as u64).next()
                     };
                     let keys = [key(self.side), key(self.side.other())];
@@ -237,4 +238,4 @@ impl End {
 
 /// Where an inbox shows its owner's session. The header may be half formatted just then, so
 /// the status cannot be asked.
-const SEAL: usize = 192;
+const SESSION: usize = wire::RECEIVER + wire::SESSION;

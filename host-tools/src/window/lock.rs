@@ -3,12 +3,9 @@
 #![allow(unsafe_code)]
 
 use crate::{Error, ErrorKind, Result, Side};
+use dataflag_core::wire;
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
-
-/// The bit in which the byte of an end's second lock differs from that of its first. A 32-bit Unix
-/// has no higher one, and on Windows a lock within the file would block reads.
-const ANNOUNCED: u64 = if cfg!(windows) { 1 << 31 } else { 1 << 30 };
 
 /// The file behind a window, and where the window starts in it.
 #[derive(Clone, Debug)]
@@ -73,9 +70,7 @@ impl Backing {
         if sys::identity(&file.metadata().map_err(cannot_lock())?) != self.identity {
             return Err(self.replaced());
         }
-        // The byte fits a 32-bit host's offsets. The modulus is a prime, so that windows a round
-        // distance apart get bytes of their own.
-        let byte = 1 << 30 | (self.offset / 4 % 4_194_301) << 8 | u64::from(end);
+        let byte = wire::lock_byte(self.offset, end);
         Ok(Claim { file, byte, path: self.path.clone() })
     }
 }
@@ -117,13 +112,13 @@ impl Claim {
     /// Takes a second lock, which says that the window now shows this holder's state, and no longer
     /// that of an earlier holder.
     pub(crate) fn announce(&self) -> Result<()> {
-        let byte = self.byte ^ ANNOUNCED;
+        let byte = self.byte ^ wire::LOCK_ANNOUNCED;
         sys::try_lock(&self.file, byte).map(drop).map_err(|error| self.failed(error))
     }
 
     /// Whether another handle holds `end`, and has [announced](Claim::announce) itself.
     pub(crate) fn is_end_announced(&self, end: u8) -> Result<bool> {
-        sys::is_locked(&self.file, self.byte_of(end) ^ ANNOUNCED)
+        sys::is_locked(&self.file, self.byte_of(end) ^ wire::LOCK_ANNOUNCED)
             .map_err(|error| self.failed(error))
     }
 

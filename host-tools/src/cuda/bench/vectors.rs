@@ -6,9 +6,7 @@ use crate::cuda::Setup;
 use crate::window::{Guarantees, Order, Window};
 use crate::{Error, ErrorKind, Layout, Protocol, Result};
 use dataflag_core::block::MAX_SIZE as BLOCK;
-
-/// Where the ring starts in an inbox.
-const RING: usize = 512;
+use dataflag_core::wire::link::RING;
 
 /// What a sender writes for one message.
 #[derive(Clone, Debug)]
