@@ -4,26 +4,22 @@
 
 use crate::{Error, ErrorKind, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use std::ffi::CStr;
+use cudarc::driver::{CudaContext, DriverError, result as driver};
+use std::fmt;
 use std::sync::{Arc, atomic::AtomicU32};
-use std::{fmt, ptr};
 
-/// Turns the driver's answer to an attempt at `action` into a result.
-pub(super) fn check(result: CUresult, action: &'static str) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
-        return Ok(());
+/// Turns a driver error into one that says which `action` failed.
+pub(super) fn cannot(action: &'static str) -> impl Fn(DriverError) -> Error + Copy {
+    move |error| {
+        let reason = match error.error_string() {
+            Ok(text) => text.to_string_lossy().into_owned(),
+            Err(_) => format!("error {}", error.0 as u32),
+        };
+        Error::new(ErrorKind::Io, format!("cannot {action}: {reason}"))
     }
-    let mut text = ptr::null();
-    // SAFETY: the driver leaves the pointer null, or sets it to a static string.
-    let text = unsafe {
-        sys::cuGetErrorString(result, &mut text);
-        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
-    };
-    let reason = text.unwrap_or_else(|| format!("error {}", result as u32));
-    Err(Error::new(ErrorKind::Io, format!("cannot {action}: {reason}")))
 }
 
-/// What a GPU is. It displays as `dataflag list` shows it.
+/// A description of a GPU. It displays as `dataflag list` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Info {
@@ -35,7 +31,6 @@ pub struct Info {
     pub capability: u32,
     /// Its multiprocessors: the most blocks that may wait at once.
     pub multiprocessors: u32,
-    device: sys::CUdevice,
 }
 
 impl fmt::Display for Info {
@@ -59,43 +54,30 @@ pub fn list() -> Vec<Info> {
 /// Starts the driver, and counts the GPUs. No other call into it may come first.
 fn count() -> Result<usize> {
     let no_driver = || Error::new(ErrorKind::Io, "no GPU: NVIDIA's CUDA driver is not installed");
-    let mut count = 0;
-    // SAFETY: loading NVIDIA's library runs nothing but its own initialisers; `count` is writable.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err(no_driver());
-        }
-        match sys::cuInit(0) {
-            CUresult::CUDA_ERROR_NO_DEVICE => return Ok(0),
-            CUresult::CUDA_ERROR_STUB_LIBRARY => return Err(no_driver()),
-            result => check(result, "start the CUDA driver")?,
-        }
-        check(sys::cuDeviceGetCount(&mut count), "count the GPUs")?;
+    // SAFETY: loading NVIDIA's library runs nothing but its own initialisers.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(no_driver());
     }
-    Ok(count as usize)
+    match driver::init() {
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => return Ok(0),
+        Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => return Err(no_driver()),
+        started => started.map_err(cannot("start the CUDA driver"))?,
+    }
+    Ok(driver::device::get_count().map_err(cannot("count the GPUs"))? as usize)
 }
 
-fn describe(ordinal: usize) -> Result<Info> {
-    const ACTION: &str = "query the GPU";
-    let (mut device, mut name) = (0, [0u8; 256]);
-    // SAFETY: the results are writable, and the name's last byte stays zero.
-    unsafe {
-        check(sys::cuDeviceGet(&mut device, ordinal as i32), ACTION)?;
-        check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device), ACTION)?;
-    }
-    let attribute = |which| {
-        let mut value = 0;
-        // SAFETY: the result is writable.
-        check(unsafe { sys::cuDeviceGetAttribute(&mut value, which, device) }, ACTION)?;
-        Ok::<_, Error>(value as u32)
-    };
+/// Queries a GPU without opening a context, which would cost time and GPU memory.
+fn describe(ordinal: usize) -> Result<Info, DriverError> {
+    let device = driver::device::get(ordinal as i32)?;
+    // SAFETY: the driver has just returned the device.
+    let attribute = |which| unsafe { driver::device::get_attribute(device, which) };
+    let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     Ok(Info {
         ordinal,
-        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-        capability: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
-            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        device,
+        name: driver::device::get_name(device)?,
+        capability: (major * 10 + minor) as u32,
+        multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
     })
 }
 
@@ -103,47 +85,43 @@ fn describe(ordinal: usize) -> Result<Info> {
 ///
 /// The [module's page](super) has an example.
 #[derive(Clone, Debug)]
-pub struct Gpu(Arc<Context>);
+pub struct Gpu(Arc<Shared>);
 
 #[derive(Debug)]
-struct Context {
+struct Shared {
     info: Info,
-    handle: Handle<sys::CUctx_st>,
-    /// The blocks of the kernels that are running.
-    resident: AtomicU32,
+    context: Arc<CudaContext>,
+    /// The multiprocessors that running kernels have claimed, one for each block.
+    claimed: AtomicU32,
 }
-
-/// One of the driver's opaque handles.
-#[derive(Debug)]
-pub(super) struct Handle<T>(pub *mut T);
-
-// SAFETY: it is never dereferenced here, and the driver takes calls from any thread.
-unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as for `Send`.
-unsafe impl<T> Sync for Handle<T> {}
 
 impl Gpu {
     /// The oldest compute capability with a memory model.
     const OLDEST: u32 = 70;
 
     /// Opens `cuda:ordinal`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Io`] if there is no driver or no such GPU, or if the GPU is older than sm_70.
     pub fn open(ordinal: usize) -> Result<Self> {
         let count = count()?;
         if ordinal >= count {
             let message = format!("no GPU cuda:{ordinal}: the CUDA driver finds {count}");
             return Err(Error::new(ErrorKind::Io, message));
         }
-        let info = describe(ordinal)?;
+        let info = describe(ordinal).map_err(cannot("query the GPU"))?;
         if info.capability < Self::OLDEST {
             return Err(Error::new(ErrorKind::Io, format!("{info} is too old: links need sm_70")));
         }
-        let mut handle = ptr::null_mut();
-        // SAFETY: the result is writable.
-        check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut handle, info.device) }, "open the GPU")?;
-        Ok(Self(Arc::new(Context { info, handle: Handle(handle), resident: AtomicU32::new(0) })))
+        let context = CudaContext::new(ordinal).map_err(cannot("open the GPU"))?;
+        // With tracking on, cudarc would wait for every running kernel before it creates a stream.
+        // SAFETY: tracking only guards cudarc's own buffers, and none is made on this context.
+        unsafe { context.disable_event_tracking() };
+        Ok(Self(Arc::new(Shared { info, context, claimed: AtomicU32::new(0) })))
     }
 
-    /// What it is.
+    /// Its name, compute capability and number of multiprocessors.
     pub fn info(&self) -> &Info {
         &self.0.info
     }
@@ -151,52 +129,54 @@ impl Gpu {
     /// Copies `bytes` to a new buffer in the GPU's memory.
     pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let buffer = self.allocate(bytes.len())?;
-        // SAFETY: both ranges are `bytes.len()` long.
+        // SAFETY: the buffer is as long as `bytes`.
         self.call("copy to the GPU", || unsafe {
-            sys::cuMemcpyHtoD_v2(buffer.address, bytes.as_ptr().cast(), bytes.len())
+            driver::memcpy_htod_sync(buffer.address, bytes)
         })?;
-        self.settle().map(|()| buffer)
+        self.wait_for_copies().map(|()| buffer)
     }
 
     /// A new buffer of `len` zeros in the GPU's memory.
     pub fn zeros(&self, len: usize) -> Result<Buffer> {
         let buffer = self.allocate(len)?;
         // SAFETY: the buffer is `len` long.
-        self.call("clear GPU memory", || unsafe { sys::cuMemsetD8_v2(buffer.address, 0, len) })?;
-        self.settle().map(|()| buffer)
+        self.call("clear GPU memory", || unsafe {
+            driver::memset_d8_sync(buffer.address, 0, len)
+        })?;
+        self.wait_for_copies().map(|()| buffer)
     }
 
+    /// Allocates synchronously. cudarc's own buffers are freed in stream order instead, which would
+    /// not wait for a kernel that uses them on another stream.
     fn allocate(&self, len: usize) -> Result<Buffer> {
-        // The driver aligns to 256 B only, and a block of 512 B must not straddle more.
+        // The driver aligns to 256 B only, and a flagged block of 512 B must be aligned to its size.
         const ALIGN: u64 = 512;
-        let (mut base, size) = (0, len.saturating_add(ALIGN as usize));
-        // SAFETY: the result is writable.
-        self.call("allocate GPU memory", || unsafe { sys::cuMemAlloc_v2(&mut base, size) })?;
+        let size = len.saturating_add(ALIGN as usize);
+        // SAFETY: both callers fill the memory before anything reads it.
+        let base = self.call("allocate GPU memory", || unsafe { driver::malloc_sync(size) })?;
         Ok(Buffer { gpu: self.clone(), base, address: base.next_multiple_of(ALIGN), len })
     }
 
-    /// Waits for copies and fills, which kernels on streams of their own do not wait for.
-    fn settle(&self) -> Result<()> {
-        // SAFETY: null names the default stream.
-        self.call("copy to the GPU", || unsafe { sys::cuStreamSynchronize(ptr::null_mut()) })
+    /// Waits for copies and fills. They run on the default stream, which kernels do not wait for.
+    fn wait_for_copies(&self) -> Result<()> {
+        self.context().default_stream().synchronize().map_err(cannot("copy to the GPU"))
     }
 
     /// Makes a call into the driver, with this GPU's context current on this thread.
-    pub(super) fn call(&self, action: &'static str, call: impl FnOnce() -> CUresult) -> Result<()> {
-        // SAFETY: the context is retained for as long as `self` lives.
-        check(unsafe { sys::cuCtxSetCurrent(self.0.handle.0) }, action)?;
-        check(call(), action)
+    pub(super) fn call<T>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce() -> Result<T, DriverError>,
+    ) -> Result<T> {
+        self.context().bind_to_thread().and_then(|()| call()).map_err(cannot(action))
     }
 
-    pub(super) fn resident(&self) -> &AtomicU32 {
-        &self.0.resident
+    pub(super) fn context(&self) -> &Arc<CudaContext> {
+        &self.0.context
     }
-}
 
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: this gives back the reference that `open` took.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.info.device) };
+    pub(super) fn claimed(&self) -> &AtomicU32 {
+        &self.0.claimed
     }
 }
 
@@ -204,6 +184,7 @@ impl Drop for Context {
 #[derive(Debug)]
 pub struct Buffer {
     gpu: Gpu,
+    /// What the driver allocated. `address` is this, rounded up.
     base: u64,
     address: u64,
     len: usize,
@@ -230,7 +211,7 @@ impl Buffer {
         let mut bytes = vec![0u8; self.len];
         // SAFETY: both ranges are `self.len` long, and the copy is done when the call returns.
         self.gpu.call("copy from the GPU", || unsafe {
-            sys::cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), self.address, self.len)
+            driver::memcpy_dtoh_sync(&mut bytes, self.address)
         })?;
         Ok(bytes)
     }
@@ -239,6 +220,6 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the allocation is this value's own. A failure leaves nothing to do.
-        let _ = self.gpu.call("free GPU memory", || unsafe { sys::cuMemFree_v2(self.base) });
+        let _ = self.gpu.call("free GPU memory", || unsafe { driver::free_sync(self.base) });
     }
 }

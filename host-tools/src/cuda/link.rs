@@ -1,4 +1,4 @@
-//! Links with a kernel at one end or at both. The host shakes hands on a kernel's behalf.
+//! Links with a kernel at one end or at both. The host does the handshake for a kernel.
 
 #![allow(unsafe_code)]
 
@@ -28,7 +28,8 @@ impl Port {
 
     /// The ports of two inboxes of `size` bytes that lie one after the other.
     pub(super) fn between(address: u64, size: usize) -> [Self; 2] {
-        let (a, b, size) = (address, address + size as u64, size as u64);
+        let size = size as u64;
+        let (a, b) = (address, address + size);
         [Self { inbox: a, outbox: b, size }, Self { inbox: b, outbox: a, size }]
     }
 }
@@ -41,7 +42,7 @@ pub struct Setup {
     pub layout: Layout,
     /// The guarantees of both directions. More than [`GUARANTEES`] is observed, not documented.
     pub guarantees: Guarantees,
-    /// The host's longest wait. It notices a kernel that has ended in any case.
+    /// The host's longest wait. Even without one, a wait fails once the kernel has ended.
     pub timeout: Option<Duration>,
     /// A file on tmpfs to keep the link in, where `inspect` and `watch` can see it.
     pub file: Option<PathBuf>,
@@ -53,27 +54,33 @@ impl Setup {
         Self { layout, guarantees: GUARANTEES, timeout: None, file: None }
     }
 
-    /// Refuses what is invalid or unsound, or what `dataflag.cuh` does not speak. It needs no GPU.
+    /// Checks that a kernel can use this link. It needs no GPU.
+    ///
+    /// # Errors
+    ///
+    /// If the layout is invalid, the protocol is unsound under the guarantees, or `dataflag.cuh` does
+    /// not implement it, as with `checksum-markers` and with `auto` under [`Order::None`].
     pub fn check(&self) -> Result<()> {
-        let (protocol, guarantees) = (self.layout.protocol, self.guarantees);
+        let protocol = self.layout.protocol;
+        let guarantees = self.guarantees;
         self.layout.check()?;
         protocol.check(guarantees)?;
-        let spoken = match protocol {
+        let supported = match protocol {
             Protocol::Flagged(shape) => protocol == Protocol::LL || shape.flag() % 8 == 0,
             Protocol::Auto => guarantees.order() != Order::None,
             _ => matches!(protocol, Protocol::Checksum | Protocol::Sentinel | Protocol::Signal),
         };
         let refusal = || format!("a GPU kernel does not speak {protocol} with {guarantees}");
-        if spoken { Ok(()) } else { Err(Error::new(ErrorKind::Usage, refusal())) }
+        if supported { Ok(()) } else { Err(Error::new(ErrorKind::Usage, refusal())) }
     }
 
     fn config(&self) -> Config {
         let config = Config::new().guarantees(self.guarantees);
-        // A kernel dies with its host, so the host's locks speak for both.
+        // A kernel dies with its host, so the host holds the file locks of both ends.
         if self.file.is_some() { config.holds_lock() } else { config }
     }
 
-    /// Formats the file, unless it is something else or in use, and claims both its sides.
+    /// Formats the file and locks both its sides. Fails if it holds other data or is in use.
     fn claim(&self, path: &Path) -> Result<(Mapped, Vec<Claim>)> {
         let options = Options::new().with_layout(self.layout).configure(|_| self.config());
         options.format_file(path)?;
@@ -86,34 +93,50 @@ impl Setup {
     }
 }
 
-/// The host's halves, and what stands for the other end.
+/// The host's sender and receiver, and a handle on the other end.
 pub(super) type Ends<P, Other> = (Sender<Pinned, P>, Receiver<Pinned, P>, Other);
 
-/// Formats `window`, and takes both sides through the handshake.
+/// Formats `window`, and does the handshake for both the host (`a`) and the kernel (`b`).
 fn attach<P: Choice>(window: &Pinned, setup: &Setup) -> Result<Ends<P, link::Sender<Pinned>>> {
     link::format(window, &setup.layout)?;
     let options = Options::new().configure(|_| setup.config()).timeout(Duration::ZERO);
     let mut host = options.attach_as::<_, P>(window.clone(), Side::A)?;
     let mut kernel = Attach::new(window.clone(), Side::B, setup.config());
-    let (mut ours, mut theirs) = (None, None);
-    // Each turn answers the other's last, and the handshake has three steps.
+    let mut host_end = None;
+    let mut kernel_end = None;
+    // Poll the two sides in turn. The handshake has three steps, so eight turns are plenty.
     for _ in 0..8 {
-        theirs = theirs.or(kernel.try_connect()?);
-        if ours.is_none() {
-            ours = host
+        kernel_end = kernel_end.or(kernel.try_connect()?);
+        if host_end.is_none() {
+            host_end = host
                 .connect()
                 .map(Some)
                 .or_else(|e| if e.is_timeout() { Ok(None) } else { Err(e) })?;
         }
     }
-    let halves = ours.zip(theirs).map(|((tx, rx), (kernel, _))| (tx, rx, kernel));
+    let halves = host_end.zip(kernel_end).map(|((tx, rx), (kernel, _))| (tx, rx, kernel));
     halves.ok_or_else(|| Error::new(ErrorKind::Peer, "something else writes to the GPU's window"))
 }
 
+/// A wait policy that fails with "the peer is gone" once the kernels on `stream` have ended.
+fn wait_for_kernel(stream: &Arc<Mutex<Stream>>, timeout: Option<Duration>) -> Backoff {
+    let stream = Arc::downgrade(stream);
+    Backoff::new(timeout).with_watch(move || {
+        let stream = stream.upgrade().ok_or(Stop::PeerGone)?;
+        // While the stream is locked, another thread is launching a kernel or waiting for one.
+        let finished = stream.try_lock().is_ok_and(|stream| stream.has_finished());
+        if finished { Err(Stop::PeerGone) } else { Ok(()) }
+    })
+}
+
 impl Gpu {
-    /// Makes a link in pinned memory, with the host as side `a` and a kernel to come as side `b`.
+    /// Makes a link in pinned memory, with the host as side `a`. Launch a kernel to serve side `b`.
     ///
     /// The [module's page](super) has an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Setup::check`], and if [`Setup::file`] is in use, holds other data or is not on tmpfs.
     pub fn connect(&self, setup: &Setup) -> Result<(Sender<Pinned>, Receiver<Pinned>, KernelEnd)> {
         self.connect_as(setup)
     }
@@ -128,23 +151,15 @@ impl Gpu {
                 (self.register(file)?, claims)
             }
         };
-        let (mut tx, mut rx, half) = attach(&window, setup)?;
+        let (mut tx, mut rx, kernel_tx) = attach(&window, setup)?;
         let stream = Arc::new(Mutex::new(self.stream()?));
-        for wait in [&mut tx.wait, &mut rx.wait] {
-            let stream = Arc::downgrade(&stream);
-            *wait = Backoff::new(setup.timeout).with_watch(move || {
-                // A stream that is locked is being launched on, or waited for.
-                let busy = stream.upgrade().is_some_and(|stream| {
-                    stream.try_lock().map_or(true, |stream| !stream.is_spent())
-                });
-                if busy { Ok(()) } else { Err(Stop::PeerGone) }
-            });
-        }
+        tx.set_wait(wait_for_kernel(&stream, setup.timeout));
+        rx.set_wait(wait_for_kernel(&stream, setup.timeout));
         let port = Port::pair(window.address(), &setup.layout)[1];
-        Ok((tx, rx, KernelEnd { stream, half, window, port, _claims: claims }))
+        Ok((tx, rx, KernelEnd { stream, kernel_tx, window, port, _claims: claims }))
     }
 
-    /// Makes a link in the GPU's own memory, and returns that and the ports of two thread blocks.
+    /// Makes a link in the GPU's own memory. Returns that memory, and a port for each of two blocks.
     pub fn connect_blocks(&self, setup: &Setup) -> Result<(Buffer, [Port; 2])> {
         setup.check()?;
         let mut image = vec![0; setup.layout.window_size()];
@@ -157,12 +172,13 @@ impl Gpu {
     }
 }
 
-/// A kernel's end of a link. Dropping it aborts the link under a running kernel, and waits for that.
+/// A kernel's end of a link. Dropping it while the kernel runs aborts the link, and waits for the
+/// kernel to end.
 #[derive(Debug)]
 pub struct KernelEnd {
     stream: Arc<Mutex<Stream>>,
-    /// It can abort in the kernel's name.
-    half: link::Sender<Pinned>,
+    /// The kernel's sender, which the host uses only to abort the link.
+    kernel_tx: link::Sender<Pinned>,
     #[cfg_attr(not(feature = "bench"), expect(dead_code))]
     window: Pinned,
     port: Port,
@@ -170,7 +186,7 @@ pub struct KernelEnd {
 }
 
 impl KernelEnd {
-    /// What the kernel opens its `Sender` and `Receiver` on.
+    /// The argument from which the kernel constructs its `Sender` and `Receiver`.
     pub fn port(&self) -> Port {
         self.port
     }
@@ -181,22 +197,23 @@ impl KernelEnd {
         &self.window
     }
 
-    /// Starts one block of `threads` threads to serve this end. It carries on after any earlier one.
+    /// Starts one block of `threads` threads to serve this end, from where the last kernel stopped.
+    /// It fails as [`Stream::launch`] does.
     ///
     /// # Safety
     ///
-    /// As for [`Stream::launch`]. This value keeps the link's own memory.
+    /// As for [`Stream::launch`]. This value keeps the link's memory alive.
     pub unsafe fn launch<A: Copy>(
         &self,
         kernel: &Kernel,
         threads: u32,
         argument: &A,
     ) -> Result<()> {
-        // SAFETY: the caller's word.
+        // SAFETY: the caller promises what `Stream::launch` needs.
         unsafe { self.stream().launch(kernel, 1, threads, argument) }
     }
 
-    /// Waits until the kernel has ended, as one does once the link is closed. Fails if it crashed.
+    /// Waits until the kernel has ended, so close the link first. Fails if the kernel crashed.
     pub fn wait(&mut self) -> Result<()> {
         self.stream().wait()
     }
@@ -208,9 +225,9 @@ impl KernelEnd {
 
 impl Drop for KernelEnd {
     fn drop(&mut self) {
-        // Nobody is left to hear of a failure.
+        // A drop cannot report errors.
         if self.stream().is_busy().unwrap_or(false) {
-            let _ = self.half.abort(0);
+            let _ = self.kernel_tx.abort(0);
         }
         let _ = self.wait();
     }

@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use crate::{Error, ErrorKind, Result};
-use cudarc::nvrtc::sys;
-use std::ffi::{CStr, CString, c_char};
+use cudarc::nvrtc::{result::NvrtcError, sys};
+use std::ffi::{CStr, CString};
 use std::ptr;
 
 /// The text of a file under `targets/cuda`.
@@ -21,7 +21,7 @@ macro_rules! source {
 }
 pub(super) use source;
 
-/// Each header, under the name that includes it.
+/// Each header, under the name that its `#include` uses.
 const HEADERS: [(&CStr, &str); 9] = [
     (c"dataflag.cuh", source!("dataflag.cuh")),
     (c"dataflag/group.cuh", source!("dataflag/group.cuh")),
@@ -39,7 +39,7 @@ const HEADERS: [(&CStr, &str); 9] = [
 pub struct Cubin {
     pub(super) image: Vec<u8>,
     /// The kernel's name in the image.
-    pub(super) symbol: CString,
+    pub(super) symbol: String,
 }
 
 impl Cubin {
@@ -50,10 +50,12 @@ impl Cubin {
     pub fn compile(source: &str, name: &str, capability: u32) -> Result<Self> {
         let failed =
             |log: String| Error::new(ErrorKind::Usage, format!("cannot compile {name}: {log}"));
-        let text = |text: &str| CString::new(text).map_err(|error| failed(error.to_string()));
-        let (source, expression) = (text(source)?, text(name)?);
-        let headers: Vec<_> = HEADERS.iter().map(|header| text(header.1)).collect::<Result<_>>()?;
-        let architecture = text(&format!("--gpu-architecture=sm_{capability}"))?;
+        let c_str = |text: &str| CString::new(text).map_err(|error| failed(error.to_string()));
+        let source = c_str(source)?;
+        let expression = c_str(name)?;
+        let headers: Vec<_> =
+            HEADERS.iter().map(|header| c_str(header.1)).collect::<Result<_>>()?;
+        let architecture = c_str(&format!("--gpu-architecture=sm_{capability}"))?;
         // SAFETY: loading NVIDIA's library runs nothing but its own initialisers.
         if !unsafe { sys::is_culib_present() } {
             let message = "cannot compile GPU kernels: NVRTC (libnvrtc) is not on the library path; \
@@ -65,32 +67,36 @@ impl Cubin {
         let texts: Vec<_> = headers.iter().map(|header| header.as_ptr()).collect();
         let names = HEADERS.map(|header| header.0.as_ptr());
         let options = [c"--std=c++17".as_ptr(), architecture.as_ptr()];
-        let (mut size, mut symbol) = (0, ptr::null());
+        let mut size = 0;
+        let mut symbol = ptr::null();
         // SAFETY: every string outlives the calls, each count is its array's, the image has the size
         // that NVRTC asked for, and the symbol is copied while the program lives.
         let mut compile = || unsafe {
-            let (count, file) = (names.len() as i32, c"kernel.cu".as_ptr());
-            let (source, texts, names) = (source.as_ptr(), texts.as_ptr(), names.as_ptr());
-            sys::nvrtcCreateProgram(&mut program.0, source, file, count, texts, names).result()?;
+            let file = c"kernel.cu".as_ptr();
+            let count = names.len() as i32;
+            let (texts, names) = (texts.as_ptr(), names.as_ptr());
+            sys::nvrtcCreateProgram(&mut program.0, source.as_ptr(), file, count, texts, names)
+                .result()?;
             sys::nvrtcAddNameExpression(program.0, expression.as_ptr()).result()?;
             sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()).result()?;
             sys::nvrtcGetLoweredName(program.0, expression.as_ptr(), &mut symbol).result()?;
             sys::nvrtcGetCUBINSize(program.0, &mut size).result()?;
             let mut image = vec![0u8; size];
             sys::nvrtcGetCUBIN(program.0, image.as_mut_ptr().cast()).result()?;
-            Ok(Self { image, symbol: CStr::from_ptr(symbol).to_owned() })
+            Ok(Self { image, symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned() })
         };
-        compile().map_err(|error: cudarc::nvrtc::result::NvrtcError| {
+        compile().map_err(|error: NvrtcError| {
             failed(program.log().unwrap_or_else(|| format!("{:?}", error.0)))
         })
     }
 
-    /// The ELF image, for `nvdisasm` say.
+    /// The ELF image, which `nvdisasm` can read.
     pub fn image(&self) -> &[u8] {
         &self.image
     }
 }
 
+/// An NVRTC program. cudarc's wrapper has no built-in headers, template names or machine code.
 struct Program(sys::nvrtcProgram);
 
 impl Program {
@@ -101,7 +107,7 @@ impl Program {
         let log = unsafe {
             sys::nvrtcGetProgramLogSize(self.0, &mut size).result().ok()?;
             let mut log = vec![0u8; size];
-            sys::nvrtcGetProgramLog(self.0, log.as_mut_ptr().cast::<c_char>()).result().ok()?;
+            sys::nvrtcGetProgramLog(self.0, log.as_mut_ptr().cast()).result().ok()?;
             log
         };
         let log = CStr::from_bytes_until_nul(&log).ok()?.to_string_lossy();

@@ -5,7 +5,7 @@
 use super::{GUARANTEES, Gpu};
 use crate::Result;
 use crate::window::{Guarantees, HostWindow, Mapped, Mmio, Ram, Window, forward_window};
-use cudarc::driver::sys;
+use cudarc::driver::{result as driver, sys};
 use std::{convert::Infallible, ptr, sync::Arc};
 
 /// A window on host memory that a GPU reads and writes across its bus.
@@ -17,6 +17,7 @@ pub struct Pinned {
     pages: Arc<Pages>,
 }
 
+/// Pinned memory, which is released when the last window on it is dropped.
 #[derive(Debug)]
 struct Pages {
     gpu: Gpu,
@@ -30,39 +31,44 @@ struct Pages {
 impl Gpu {
     /// A new window of `size` zero bytes.
     pub fn pinned(&self, size: usize) -> Result<Pinned> {
-        let (mut base, flags) = (ptr::null_mut(), sys::CU_MEMHOSTALLOC_DEVICEMAP);
-        // The driver aligns small allocations to less than a page.
+        let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // Ask for whole pages, because the driver aligns smaller allocations to less.
         let pages = size.max(1).checked_next_multiple_of(4096).unwrap_or(usize::MAX);
-        // SAFETY: the result is writable.
-        self.call("pin memory", || unsafe { sys::cuMemHostAlloc(&mut base, pages, flags) })?;
+        // SAFETY: the bytes are cleared below, before anything reads them.
+        let base = self.call("pin memory", || unsafe { driver::malloc_host(pages, flags) })?;
         // SAFETY: the bytes are new and unshared, and stay until `Pages` frees them.
         unsafe {
             base.cast::<u8>().write_bytes(0, size);
-            self.adopt(base.cast(), size, None)
+            self.window_on(base.cast(), size, None)
         }
     }
 
     /// Pins a mapped `file`, which must be on tmpfs. Other processes can then watch it.
     pub(super) fn register(&self, file: Mapped) -> Result<Pinned> {
-        let (base, size, flags) = (file.as_ptr(), file.size(), sys::CU_MEMHOSTREGISTER_DEVICEMAP);
+        let (base, size) = (file.as_ptr(), file.size());
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         let action = "share the file with the GPU, which takes one on tmpfs (/dev/shm) only";
         // SAFETY: the range is mapped, and `Pages` keeps it so until it has unregistered it.
-        self.call(action, || unsafe { sys::cuMemHostRegister_v2(base.cast(), size, flags) })?;
+        self.call(action, || unsafe {
+            sys::cuMemHostRegister_v2(base.cast(), size, flags).result()
+        })?;
         // SAFETY: as above, and a mapped file is reached through windows only.
-        unsafe { self.adopt(base, size, Some(file)) }
+        unsafe { self.window_on(base, size, Some(file)) }
     }
 
+    /// Makes a window on pinned bytes, and releases them when its last clone is dropped.
+    ///
     /// # Safety
     ///
-    /// The bytes are pinned, for `Pages` to release, and nothing but windows reaches them.
-    unsafe fn adopt(&self, base: *mut u8, size: usize, file: Option<Mapped>) -> Result<Pinned> {
+    /// The bytes are pinned, nothing else releases them, and only windows access them.
+    unsafe fn window_on(&self, base: *mut u8, size: usize, file: Option<Mapped>) -> Result<Pinned> {
         // SAFETY: the bytes live in `pages` for as long as any copy of `ram`, none of which leaves
         // this module.
         let ram = unsafe { Ram::from_raw(base, size) };
         let mut pages = Pages { gpu: self.clone(), whole: ram, address: 0, file };
         // SAFETY: the result is writable.
         self.call("map memory for the GPU", || unsafe {
-            sys::cuMemHostGetDevicePointer_v2(&mut pages.address, base.cast(), 0)
+            sys::cuMemHostGetDevicePointer_v2(&mut pages.address, base.cast(), 0).result()
         })?;
         Ok(Pinned { ram, pages: Arc::new(pages) })
     }
@@ -74,8 +80,8 @@ impl Drop for Pages {
         // SAFETY: no window is left on the pages. A failure leaves nothing to do.
         let _ = self.gpu.call("unpin memory", || unsafe {
             match self.file {
-                None => sys::cuMemFreeHost(base),
-                Some(_) => sys::cuMemHostUnregister(base),
+                None => driver::free_host(base),
+                Some(_) => sys::cuMemHostUnregister(base).result(),
             }
         });
     }
@@ -92,15 +98,16 @@ macro_rules! through_ram {
     ($self:ident, $($call:tt)+) => { $self.ram.$($call)+ };
 }
 
-/// Only on x86 do the barriers between processors reach a device too.
+/// On x86 the barriers between processors also order what a GPU sees. Elsewhere that needs a
+/// device's barriers.
 macro_rules! barrier {
     ($self:ident, $($call:tt)+) => {
-        if cfg!(target_arch = "x86_64") { $self.ram.$($call)+ } else { no_device().$($call)+ }
+        if cfg!(target_arch = "x86_64") { $self.ram.$($call)+ } else { device_barriers().$($call)+ }
     };
 }
 
-/// A device window that is good for its barriers alone.
-fn no_device() -> Mmio<'static> {
+/// An empty device window, used only to issue its barriers.
+fn device_barriers() -> Mmio<'static> {
     // SAFETY: it has no bytes.
     unsafe { Mmio::from_raw(ptr::dangling_mut::<u32>().cast(), 0) }
 }

@@ -9,10 +9,10 @@ use crate::window::Window;
 
 const SOURCE: &str = source!("kernels/qualify.cu");
 const WIDTHS: [usize; 7] = [8, 16, 32, 64, 128, 256, 512];
-/// The host's accesses between two looks at the kernel.
+/// How many accesses the host makes before it checks whether the kernel has ended.
 const BURST: u32 = 4096;
 
-/// The kernel's argument.
+/// The kernel's argument: `Probe` of `qualify.cu`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Probe {
@@ -34,11 +34,12 @@ enum Path {
 impl Gpu {
     /// Tries to refute the guarantees of each direction, as `dataflag qualify cuda:N` does.
     ///
-    /// A block counts as torn when one access of it shows a word older than its last word. That
-    /// includes a warp's load that is no snapshot. A GPU has no cheap barrier to test.
+    /// A block counts as torn when one access shows a word that is older than the block's last word,
+    /// whether the store or the load was split. Only atomicity and the full fence are tested: a GPU
+    /// has no cheaper barrier.
     pub fn qualify(&self, options: &Options) -> Result<Report> {
-        let (system, device) =
-            (self.compile(SOURCE, "probe<System>")?, self.compile(SOURCE, "probe<Device>")?);
+        let system = self.compile(SOURCE, "probe<System>")?;
+        let device = self.compile(SOURCE, "probe<Device>")?;
         let paths = [
             (Path::HostToGpu, "host to GPU", &system),
             (Path::GpuToHost, "GPU to host", &system),
@@ -59,7 +60,7 @@ impl Gpu {
         Ok(Report::new(directions))
     }
 
-    /// The writes that the reader caught, and those of them that broke the promise.
+    /// Runs one test. Returns how many writes the reader saw, and how many of them broke `promise`.
     fn trial(
         &self,
         kernel: &Kernel,
@@ -68,10 +69,12 @@ impl Gpu {
         width: usize,
         options: &Options,
     ) -> Result<[u64; 2]> {
-        let (shared, own, counts) = (self.pinned(512)?, self.zeros(512)?, self.zeros(16)?);
+        let pinned = self.pinned(512)?;
+        let on_gpu = self.zeros(512)?;
+        let counts = self.zeros(16)?;
         let fenced = promise == Promise::Fenced;
         let probe = Probe {
-            area: if path == Path::BlockToBlock { own.address() } else { shared.address() },
+            area: if path == Path::BlockToBlock { on_gpu.address() } else { pinned.address() },
             counts: counts.address(),
             nanoseconds: options.time_per_test.as_nanos().try_into().unwrap_or(u64::MAX),
             width: width as u32,
@@ -81,8 +84,8 @@ impl Gpu {
         let mut stream = self.stream()?;
         // SAFETY: the kernel takes a probe, and the stream ends before the memory that it names.
         unsafe { stream.launch(kernel, 1 + u32::from(path == Path::BlockToBlock), 32, &probe)? };
-        // The kernel's narrowest block is the second half of its 16 B access.
-        let mut host = Host { area: &shared, end: width.max(16), width, value: 0, counts: [0; 2] };
+        // The kernel accesses at least 16 B, so an 8 B block lies in the last 8 of them.
+        let mut host = Host { area: &pinned, end: width.max(16), width, value: 0, counts: [0; 2] };
         while path != Path::BlockToBlock && stream.is_busy()? {
             for _ in 0..BURST {
                 if path == Path::HostToGpu { host.write(fenced)? } else { host.read()? }
@@ -102,28 +105,35 @@ struct Host<'a> {
     area: &'a Pinned,
     end: usize,
     width: usize,
+    /// The last number written or seen.
     value: u32,
+    /// The writes seen, and those that were torn.
     counts: [u64; 2],
 }
 
 impl Host<'_> {
+    /// Writes the next number to every word: in one write, or with the last word after a fence.
     fn write(&mut self, fenced: bool) -> Result<()> {
         self.value = self.value.wrapping_add(1);
         let words = [self.value.to_le_bytes(); 128];
-        let (start, block) = (self.end - self.width, &words.as_flattened()[..self.width]);
+        let block = &words.as_flattened()[..self.width];
+        let start = self.end - self.width;
         if !fenced {
             return Ok(self.area.write(start, block)?);
         }
         self.area.write(start, &block[4..])?;
+        // Orders the other words before the last. Pairs with the kernel's acquiring load of that.
         self.area.fence()?;
         Ok(self.area.store(self.end - 4, self.value)?)
     }
 
+    /// If the last word has changed, checks that no other word is older.
     fn read(&mut self) -> Result<()> {
         let last = self.area.load(self.end - 4)?;
         if std::mem::replace(&mut self.value, last) == last {
             return Ok(());
         }
+        // Orders the load of the last word before those of the others. Pairs with the kernel's fence.
         self.area.acquire()?;
         let block = &mut [0; 512][..self.width];
         self.area.read(self.end - self.width, block)?;

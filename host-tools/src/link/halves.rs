@@ -27,12 +27,17 @@ use std::{io, time::Duration};
 pub struct Sender<W = Mapped, P = Protocol> {
     inner: link::Sender<W, P>,
     /// It keeps the claim on the end, too.
-    pub(crate) wait: Backoff,
+    wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Sender<W, P> {
     pub(super) fn new(inner: link::Sender<W, P>, wait: Backoff) -> Self {
         Self { inner, wait }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn set_wait(&mut self, wait: Backoff) {
+        self.wait = wait;
     }
 
     /// The longest message.
@@ -119,12 +124,17 @@ impl<W: HostWindow, P: Choice> io::Write for Sender<W, P> {
 #[derive(Debug)]
 pub struct Receiver<W = Mapped, P = Protocol> {
     inner: link::Receiver<W, P>,
-    pub(crate) wait: Backoff,
+    wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Receiver<W, P> {
     pub(super) fn new(inner: link::Receiver<W, P>, wait: Backoff) -> Self {
         Self { inner, wait }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn set_wait(&mut self, wait: Backoff) {
+        self.wait = wait;
     }
 
     /// The longest message.

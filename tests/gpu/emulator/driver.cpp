@@ -69,6 +69,8 @@ struct Block {
 };
 
 thread_local Block* block;
+// Only its address is used, as the handle of the one context.
+char primary_context;
 
 void enter() {
     block->kernel->run(block->argument);
@@ -204,9 +206,9 @@ int cuDeviceGetAttribute(int* value, int attribute) {
     return *value = attribute == multiprocessors ? 8 : attribute == major_version ? 9 : 0, 0;
 }
 
-int cuDevicePrimaryCtxRetain() { return 0; }
+int cuDevicePrimaryCtxRetain(void** context) { return *context = &primary_context, 0; }
 int cuDevicePrimaryCtxRelease_v2() { return 0; }
-int cuCtxSetCurrent() { return 0; }
+int cuCtxGetCurrent(void** context) { return *context = &primary_context, 0; }
 
 int cuMemAlloc_v2(void** base, size_t size) { return (*base = allocate(size, 256)) ? 0 : INVALID; }
 int cuMemHostAlloc(void** base, size_t size) { return (*base = allocate(size, 4096)) ? 0 : INVALID; }
