@@ -21,29 +21,17 @@
 // arguments. Buffers are 16 B aligned and a multiple of 16 B long: the bytes between a message's
 // end and the next such multiple may be sent as padding, and overwritten on receipt.
 //
-// These names in `dataflag` are stable:
+// docs/gpu.md lists the names that are stable. Those in `detail`, the members of protocols, plans,
+// scopes and teams, and the files below may change. Each file uses only those listed before it:
 //
-//     Sender     send, send_immediate, flush, close, sent
-//     Receiver   recv, recv_held, immediate, release, consumed
-//     each half  abort, fault, capacity, slot, epoch
-//     AllToAll   size, exchange, abort
-//     values     Port, Group, Timeout, seconds, Status, session_ended
-//     integers   u32 (unsigned) and u64 (unsigned long long)
-//     protocols  Ll, Line, Ll128, Tff, Flagged<SIZE, FLAG>, Checksum, Sentinel, Signal, Auto
-//     plans      Plan<Scope, Team, ROWS>, the scopes System and Device, the teams Warp and Block
-//
-// Protocols, plans, scopes and teams are only tags to pass as template arguments. Their members are
-// no promise, and neither are `detail` and the names of the files below.
-//
-// Each layer uses only those above it:
-//
-//     ptx.cuh        accesses, and their scope
-//     warp.cuh       teams and deadlines
-//     codecs.cuh     what one warp writes, loads and proves at a time
-//     raw.cuh        the same for raw payload, with its checksums and sentinels
+//     wire.cuh       the wire format's offsets and constants, generated from the Rust source
+//     ptx.cuh        loads, stores and fences, at the scope of the system or of the GPU
+//     warp.cuh       teams, statuses and waiting
+//     codecs.cuh     how one warp writes, loads and checks a tile (a few rows of 512 B) with flags
+//     raw.cuh        the same for raw payload, with checksums or sentinels
 //     transfer.cuh   a whole message, tile by tile
 //     protocols.cuh  Ll, Line, Ll128, Tff, Checksum, Sentinel, Signal and Auto on one slot
-//     link.cuh       Sender and Receiver: the ring, credits, wrap, close and abort
+//     link.cuh       Sender and Receiver: the ring, credits, close and abort
 //     group.cuh      AllToAll: thread blocks as ranks
 
 #pragma once

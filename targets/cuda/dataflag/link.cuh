@@ -1,11 +1,14 @@
-// The two halves of a kernel's end of a link.
+// The two halves of a kernel's end of a link: Sender and Receiver. Different teams may drive them.
 //
-// The host formats the link and shakes hands on the kernel's behalf. A half then finds its geometry,
-// session and count in its inbox, so a later kernel carries on where an earlier one stopped. The
-// two halves are independent: different teams may drive them.
+// An end polls only its own inbox, and writes messages to a ring of slots in its outbox, which is the
+// peer's inbox. A receiver gives a slot back by writing credit: its count of consumed messages. Control
+// words are sent added to the session, a number agreed at the handshake, so stale ones do not match.
 //
-// Counters and credits are stored by all lanes of the first warp, which is one access. A branch for
-// one lane would have the compiler guard every vote of the caller's loop against divergence.
+// The host formats the link and does the handshake for the kernel. A half then reads the geometry, the
+// session and its count from its inbox, so a later kernel carries on where an earlier one stopped.
+//
+// All lanes of the first warp store each counter and credit, which is still one access. A branch for
+// one lane would make the compiler guard every vote in the caller's loop against divergence.
 
 #pragma once
 
@@ -29,39 +32,43 @@ constexpr u32 MAGIC = 0, IDENTITY = 4, FEATURES = 8, PROTOCOL = 12, SLOTS = 16, 
               WIDTHS = 24, START_EPOCH = 28;
 // The control block has a line for each half, with these words.
 constexpr u32 SENDER = 128, RECEIVER = 192;
-constexpr u32 SEAL = 0, COUNT = 4, COUNT_HIGH = 8, HEARTBEAT = 12, WAITING = 16, STOP = 20,
+constexpr u32 SESSION = 0, COUNT = 4, COUNT_HIGH = 8, HEARTBEAT = 12, WAITING = 16, STOP = 20,
               FAULT = 24, FAULT_COUNT = 28, FAULT_SESSION = 32;
 constexpr u32 OWN_TERMS = SENDER + 52;
 // What the peer writes.
 constexpr u32 TERMS = 260, AGREED = 268, CLOSE = 276, ABORT = 280, CREDIT = 384, RING = 512;
 }  // namespace map
 
-// After polls that found nothing: looks for a reason, and shows debuggers that this half waits.
-template <class Scope, u32 HALF>
-struct Diagnosis {
+// Run now and then while a half waits. Returns a reason to stop waiting, or Ok, and bumps the half's
+// heartbeat for debuggers. LINE is the offset of the half's line in the inbox's control block.
+template <class Scope, u32 LINE>
+struct SessionCheck {
     char* inbox;
     u32 session, count;
 
     DATAFLAG_FN Status operator()() const {
-        char* const half = inbox + HALF;
-        const u32 closed = Scope::load(inbox + map::CLOSE), aborted = Scope::load(inbox + map::ABORT),
-                  agreed = Scope::load(inbox + map::AGREED), stopped = Scope::load(half + map::STOP),
-                  beats = Scope::load(half + map::HEARTBEAT), seal = Scope::load(half + map::SEAL);
-        if (seal != session) return Status::Wiped;
-        if (HALF == map::RECEIVER && closed == session + (count & 0xFFFF)) return Status::Closed;
+        char* const line = inbox + LINE;
+        const u32 closed = Scope::load(inbox + map::CLOSE);
+        const u32 aborted = Scope::load(inbox + map::ABORT);
+        const u32 agreed = Scope::load(inbox + map::AGREED);
+        const u32 stopped = Scope::load(line + map::STOP);
+        const u32 beats = Scope::load(line + map::HEARTBEAT);
+        if (Scope::load(line + map::SESSION) != session) return Status::Wiped;
+        if (LINE == map::RECEIVER && closed == session + (count & 0xFFFF)) return Status::Closed;
         if (lane() == 0) {
-            Scope::store(half + map::HEARTBEAT, beats + 1);
-            Scope::store(half + map::WAITING, count + 1);
+            Scope::store(line + map::HEARTBEAT, beats + 1);
+            Scope::store(line + map::WAITING, count + 1);
         }
+        // An abort is written as the session plus a code from 0 to 255.
         if (stopped - session < 256) return Status::Aborted;
         if (aborted - session < 256) return Status::PeerAborted;
         return agreed == session ? Status::Ok : Status::Restarted;
     }
 };
 
-// What a sender and a receiver have in common. HALF is its line of the control block.
-template <class Protocol, class Plan, u32 HALF>
-class End {
+// What a sender and a receiver have in common. LINE is the offset of its line in the control block.
+template <class Protocol, class Plan, u32 LINE>
+class Half {
 public:
     // Ok, or what ended the session.
     DATAFLAG_FN Status fault() const { return fault_; }
@@ -74,100 +81,111 @@ public:
     // Ends the session in both directions. The peer's calls fail with `code`.
     DATAFLAG_FN void abort(unsigned char code) {
         if (!attached_ || fault_ == Status::Wiped) return;
-        if (Team::warp() == 0 && Scope::load(inbox_ + HALF + map::SEAL) == session_) {
+        if (Team::warp() == 0 && Scope::load(inbox_ + LINE + map::SESSION) == session_) {
             Scope::store(inbox_ + map::SENDER + map::STOP, session_ + code);
             Scope::store(inbox_ + map::RECEIVER + map::STOP, session_ + code);
         }
+        // Orders every warp's earlier messages before the abort, so that the peer still receives them.
+        // Pairs with a host's acquire after it loads the abort. A kernel just polls again: see Wait.
         Team::sync();
         if (Team::warp() == 0) {
             Scope::fence();
             Scope::store(outbox_ + map::ABORT, session_ + code);
         }
-        if (fault_ == Status::Ok) settle(Status::Aborted);
+        if (fault_ == Status::Ok) record_fault(Status::Aborted);
     }
 
 protected:
     using Scope = typename Plan::Scope;
     using Team = typename Plan::Team;
 
-    // Validates the geometry once, and keeps it.
-    DATAFLAG_FN explicit End(const Port& port) : inbox_(port.inbox), outbox_(port.outbox) {
+    // Validates the geometry and keeps a private copy, which the peer cannot change. If anything is
+    // wrong, `fault_` stays Unusable.
+    DATAFLAG_FN explicit Half(const Port& port) : inbox_(port.inbox), outbox_(port.outbox) {
         if (port.size < map::RING || (u64(inbox_) | u64(outbox_)) % map::RING != 0) return;
+        // Orders the counts that an earlier half of this team stored before the loads below.
         Team::sync();
-        const auto word = [&](u32 at) { return Team::share(from_lane(0, Scope::load(inbox_ + at))); };
-        session_ = word(HALF + map::SEAL);
+        const auto word = [&](u32 at) { return Team::broadcast(from_lane(0, Scope::load(inbox_ + at))); };
+        session_ = word(LINE + map::SESSION);
         attached_ = word(map::MAGIC) == 0x474C4644u && (word(map::IDENTITY) & 0xFFFFFF) == 0x010001 &&
                     word(map::FEATURES) == 0 && session_ >> 30 == 1;
 
-        // Each direction has the weaker of what its writer and its reader state.
-        const u32 own = word(map::OWN_TERMS), peer = word(map::TERMS);
-        const u32 writer = HALF == map::SENDER ? own : peer;
-        const u32 reader = (HALF == map::SENDER ? peer : own) >> 8;
-        const u32 order = least((writer >> 4 & 3) % 3, (reader >> 4 & 3) % 3);
-        slot_.atomic = 4u << least(writer & 7, reader & 7);
+        // A direction has the weaker of the guarantees that its writer and its reader state. An end's
+        // terms have a byte for what it writes, then one for what it reads. In each, bits 0-2 are
+        // log2(atomic size / 4), and bits 4-5 the order: 1 fenced, 2 ordered, anything else none.
+        const u32 own = word(map::OWN_TERMS);
+        const u32 peer = word(map::TERMS);
+        const u32 writer = LINE == map::SENDER ? own : peer;
+        const u32 reader = (LINE == map::SENDER ? peer : own) >> 8;
+        const u32 order = min_of((writer >> 4 & 3) % 3, (reader >> 4 & 3) % 3);
+        slot_.atomic = 4u << min_of(writer & 7, reader & 7);
         slot_.ordered = order == 2;
 
-        const u32 widths = word(map::WIDTHS), line = widths & 0xFFFF, bits = widths >> 16 & 0xFF;
-        const u32 capacity = word(map::SLOT_SIZE), start = word(map::START_EPOCH);
+        const u32 widths = word(map::WIDTHS);
+        const u32 cache_line = widths & 0xFFFF;
+        const u32 epoch_bits = widths >> 16 & 0xFF;
+        const u32 capacity = word(map::SLOT_SIZE);
+        const u32 start = word(map::START_EPOCH);
         slots_ = word(map::SLOTS);
+        // Unsigned `x - 1 >= limit` refuses both 0 and anything over the limit.
         if (!attached_ || word(map::PROTOCOL) != Protocol::WORD || !Protocol::sound(slot_, order != 0) ||
-            (line != 32 && line != 64 && line != 128) || bits < 2 || bits > 32 ||
+            (cache_line != 32 && cache_line != 64 && cache_line != 128) || epoch_bits < 2 || epoch_bits > 32 ||
             capacity - 1 >= 64u << 20 || slots_ - 1 >= 4096) {
             return;
         }
         const Strides strides = Protocol::strides(capacity);
-        strides_ = {align(strides.head, line), align(strides.body, line)};
+        strides_ = {align(strides.head, cache_line), align(strides.body, cache_line)};
         const u64 size = u64(strides_.head + strides_.body) * slots_;
-        epochs_.last = (~0u >> (32 - bits)) - 1;
+        epochs_.last = (~0u >> (32 - epoch_bits)) - 1;
         if (size > 1u << 30 || map::RING + size > port.size || start - 1 >= epochs_.last ||
             slots_ > epochs_.last) {
             return;
         }
-        count_ = pair(word(HALF + map::COUNT), word(HALF + map::COUNT_HIGH));
+        count_ = pack(word(LINE + map::COUNT), word(LINE + map::COUNT_HIGH));
         epochs_.current = u32((start - 1 + count_ % epochs_.last) % epochs_.last) + 1;
         index_ = u32(count_ % slots_);
         slot_.capacity = capacity;
-        if (word(HALF + map::STOP) - session_ < 256) {
+        if (word(LINE + map::STOP) - session_ < 256) {
             fault_ = Status::Aborted;
             return;
         }
-        if (Team::LONE) brief_ = least(Protocol::template brief<Plan>(slot_), capacity + 1);
-        locate();
+        if (Team::ONE_WARP) fast_limit_ = min_of(Protocol::template fast_limit<Plan>(slot_), capacity + 1);
+        locate_slot();
         fault_ = Status::Ok;
     }
 
-    DATAFLAG_FN Diagnosis<Scope, HALF> diagnosis() const { return {inbox_, session_, u32(count_)}; }
+    DATAFLAG_FN SessionCheck<Scope, LINE> session_check() const { return {inbox_, session_, u32(count_)}; }
 
-    // A count that carries the session, and so is never zero or all ones.
-    DATAFLAG_FN u32 stamp() const { return session_ + (u32(count_) & 0xFFFF); }
+    // How a credit or a close states the count. The session keeps it from looking stale or blank.
+    DATAFLAG_FN u32 session_plus_count() const { return session_ + (u32(count_) & 0xFFFF); }
 
-    // Counts a message, here and for debuggers, and moves on to the next.
+    // Counts a message and moves to the next slot. Debuggers and later kernels read the stored count.
     DATAFLAG_FN void advance() {
         count_++;
         if (Team::warp() == 0) {
-            if (u32(count_) == 0) Scope::store(inbox_ + HALF + map::COUNT_HIGH, second(count_));
-            Scope::store(inbox_ + HALF + map::COUNT, first(count_));
+            if (u32(count_) == 0) Scope::store(inbox_ + LINE + map::COUNT_HIGH, high_word(count_));
+            Scope::store(inbox_ + LINE + map::COUNT, low_word(count_));
         }
         epochs_.advance();
         index_ = index_ + 1 == slots_ ? 0 : index_ + 1;
-        locate();
+        locate_slot();
     }
 
-    // Latches a failure that ends the session, and leaves a record for a debugger.
-    DATAFLAG_FN Status settle(Status status) {
+    // Returns `status`. If it ends the session, keeps it for all later calls and records it for debuggers.
+    DATAFLAG_FN Status record_fault(Status status) {
         if (!session_ended(status)) return status;
         if (Team::warp() == 0 && status != Status::Wiped) {
-            const u32 code_at = status == Status::Aborted ? HALF + map::STOP : map::ABORT;
+            const u32 code_at = status == Status::Aborted ? LINE + map::STOP : map::ABORT;
             const u32 code = (Scope::load(inbox_ + code_at) - session_ & 0xFF) << 8;
             const u32 record = status == Status::Restarted     ? 2
                                : status == Status::PeerAborted ? 3 | code
                                : status == Status::Aborted     ? 4 | code
                                                                : 7;
-            Scope::store(inbox_ + HALF + map::FAULT, record);
-            Scope::store(inbox_ + HALF + map::FAULT_COUNT, u32(count_));
-            Scope::store(inbox_ + HALF + map::FAULT_SESSION, session_);
+            Scope::store(inbox_ + LINE + map::FAULT, record);
+            Scope::store(inbox_ + LINE + map::FAULT_COUNT, u32(count_));
+            Scope::store(inbox_ + LINE + map::FAULT_SESSION, session_);
         }
-        brief_ = 0;
+        fast_limit_ = 0;
         return fault_ = status;
     }
 
@@ -177,15 +195,15 @@ protected:
     Slot slot_{};
     Epochs epochs_{};
     u32 slots_ = 0, session_ = 0;
-    // Messages shorter than this may take the short way. None may after a fault or a close.
-    u32 brief_ = 0;
+    // Messages shorter than this may take the inlined fast path. It is 0 after a fault or a close.
+    u32 fast_limit_ = 0;
     u64 count_ = 0;
     Status fault_ = Status::Unusable;
 
 private:
-    // All bodies come first, then all heads.
-    DATAFLAG_FN void locate() {
-        char* const ring = (HALF == map::SENDER ? outbox_ : inbox_) + map::RING;
+    // Points `slot_` at slot `index_`. A ring holds all the slots' bodies, then all their heads.
+    DATAFLAG_FN void locate_slot() {
+        char* const ring = (LINE == map::SENDER ? outbox_ : inbox_) + map::RING;
         slot_.body = ring + index_ * strides_.body;
         slot_.head = ring + (slots_ * strides_.body + index_ * strides_.head);
         slot_.epoch = epochs_.current;
@@ -200,99 +218,107 @@ private:
 
 // The sending half of an end.
 template <class Protocol, class Plan = dataflag::Plan<>>
-class Sender : public detail::End<Protocol, Plan, detail::map::SENDER> {
-    using End = detail::End<Protocol, Plan, detail::map::SENDER>;
+class Sender : public detail::Half<Protocol, Plan, detail::map::SENDER> {
+    using Half = detail::Half<Protocol, Plan, detail::map::SENDER>;
     using Scope = typename Plan::Scope;
     using Team = typename Plan::Team;
 
 public:
+    // Until it has read the peer's credit, a new sender counts every slot ever used as pending.
     DATAFLAG_FN explicit Sender(const Port& port)
-        : End(port), pending_(this->count_ < this->slots_ ? u32(this->count_) : this->slots_) {}
+        : Half(port), pending_(this->count_ < this->slots_ ? u32(this->count_) : this->slots_) {}
 
     // The messages sent, which is the number of the next.
     DATAFLAG_FN u64 sent() const { return this->count_; }
 
     // Sends `len` bytes as one message, once a slot is free. When it returns, `data` is free.
-    DATAFLAG_FN Status send(const void* data, u32 len, Timeout timeout) { return transmit(data, len, 0, timeout); }
+    DATAFLAG_FN Status send(const void* data, u32 len, Timeout timeout) { return send_message(data, len, 0, timeout); }
 
     // Like send, with a value in the flag.
     DATAFLAG_FN Status send_immediate(const void* data, u32 len, u32 immediate, Timeout timeout) {
         static_assert(Protocol::WORD == Signal::WORD, "only Signal carries an immediate value");
-        return transmit(data, len, immediate, timeout);
+        return send_message(data, len, immediate, timeout);
     }
 
     // Waits until the peer has consumed every message.
     DATAFLAG_FN Status flush(Timeout timeout) {
-        return this->fault_ == Status::Ok ? until_pending(0, timeout) : this->fault_;
+        return this->fault_ == Status::Ok ? wait_for_credit(0, timeout) : this->fault_;
     }
 
     // Ends this direction. The peer gets every message, then Closed, as later sends do.
     DATAFLAG_FN void close() {
-        closed_ = true, this->brief_ = 0;
+        closed_ = true;
+        this->fast_limit_ = 0;
         if (this->fault_ == Status::Ok && Team::warp() == 0) {
-            Scope::store(this->outbox_ + detail::map::CLOSE, this->stamp());
+            Scope::store(this->outbox_ + detail::map::CLOSE, this->session_plus_count());
         }
     }
 
 private:
-    DATAFLAG_FN Status transmit(const void* data, u32 len, u32 immediate, Timeout timeout) {
+    DATAFLAG_FN Status send_message(const void* data, u32 len, u32 immediate, Timeout timeout) {
         const char* const bytes = static_cast<const char*>(data);
-        if (__builtin_expect((len < this->brief_) & (pending_ < this->slots_), 1)) {
+        if (__builtin_expect((len < this->fast_limit_) & (pending_ < this->slots_), 1)) {
+            // Orders every thread's writes to `data`, and the last read of credit, before the send.
             Team::sync();
-            Protocol::template write_brief<Plan>(this->slot_, bytes, len);
+            Protocol::template write_fast<Plan>(this->slot_, bytes, len);
         } else {
             if (this->fault_ != Status::Ok) return this->fault_;
             if (len > this->capacity()) return Status::TooLong;
             if (closed_) return Status::Closed;
-            const Status status = pending_ < this->slots_ ? Status::Ok : until_pending(this->slots_ - 1, timeout);
+            const Status status = pending_ < this->slots_ ? Status::Ok : wait_for_credit(this->slots_ - 1, timeout);
             if (status != Status::Ok) return status;
+            // Orders the same as the barrier above.
             Team::sync();
-            detail::write_any<Protocol, Plan>(this->slot_, bytes, len);
+            detail::write_slow<Protocol, Plan>(this->slot_, bytes, len);
         }
         Protocol::template publish<Plan>(this->slot_, len, immediate);
         this->advance();
-        // Fetch credit now, while the message travels, and not when the next one waits for it.
+        // If the ring is now full, read credit while this message travels, not when the next waits.
         if (++pending_ == this->slots_) {
-            if (Team::warp() == 0) take_credit();
-            pending_ = Team::share(pending_);
+            if (Team::warp() == 0) read_credit();
+            pending_ = Team::broadcast(pending_);
         }
+        // Orders every thread's reads of `data` before the caller's next writes to it.
         Team::sync();
         return Status::Ok;
     }
 
     // Reads the peer's credit. One from another session, or for messages never sent, is ignored.
-    DATAFLAG_FN void take_credit() {
-        const u32 word = detail::first(Scope::load_acquire(this->inbox_ + detail::map::CREDIT));
+    DATAFLAG_FN void read_credit() {
+        // Acquiring orders the credit before the stores that reuse the slot. Pairs with the fence
+        // between a receiver's own stores to the slot and its credit, as in Receiver::release.
+        const u32 word = detail::low_word(Scope::load_acquire(this->inbox_ + detail::map::CREDIT));
         const u32 consumed = detail::from_lane(0, word) - this->session_;
-        if (consumed <= 0xFFFF) pending_ = detail::least(pending_, (u32(this->count_) - consumed) & 0xFFFF);
+        if (consumed <= 0xFFFF) pending_ = detail::min_of(pending_, (u32(this->count_) - consumed) & 0xFFFF);
     }
 
-    // Waits until no more than `most` messages lack their credit.
-    DATAFLAG_FN Status until_pending(u32 most, Timeout timeout) {
+    // Waits until at most `max_pending` messages are pending.
+    DATAFLAG_FN Status wait_for_credit(u32 max_pending, Timeout timeout) {
         Status status = Status::Ok;
         if (Team::warp() == 0) {
-            detail::Wait wait(this->diagnosis(), timeout);
+            detail::Wait wait(this->session_check(), timeout);
             do {
-                take_credit();
-            } while (pending_ > most && (status = wait.pause()) == Status::Ok);
+                read_credit();
+            } while (pending_ > max_pending && (status = wait.pause()) == Status::Ok);
         }
-        pending_ = Team::share(pending_);
-        return this->settle(Team::share(status));
+        pending_ = Team::broadcast(pending_);
+        return this->record_fault(Team::broadcast(status));
     }
 
+    // The messages sent whose credit has not been seen.
     u32 pending_;
     bool closed_ = false;
 };
 
 // The receiving half of an end. A call that fails may still have written to its buffer.
 template <class Protocol, class Plan = dataflag::Plan<>>
-class Receiver : public detail::End<Protocol, Plan, detail::map::RECEIVER> {
-    using End = detail::End<Protocol, Plan, detail::map::RECEIVER>;
+class Receiver : public detail::Half<Protocol, Plan, detail::map::RECEIVER> {
+    using Half = detail::Half<Protocol, Plan, detail::map::RECEIVER>;
     using Scope = typename Plan::Scope;
     using Team = typename Plan::Team;
 
 public:
-    DATAFLAG_FN explicit Receiver(const Port& port) : End(port) {}
+    DATAFLAG_FN explicit Receiver(const Port& port) : Half(port) {}
 
     // The messages consumed, which is the number of the next. One that is held does not count yet.
     DATAFLAG_FN u64 consumed() const { return this->count_; }
@@ -304,60 +330,68 @@ public:
         return status;
     }
 
-    // Like recv, but the message keeps its slot, and is the next message again, until release.
-    // Replying in between takes the credit, and the fence that Sentinel needs before it, off the
-    // round trip.
+    // Like recv, but does not consume the message: until release, the next call returns it again.
+    // Replying before release keeps the credit, and Sentinel's fence before it, out of the round trip.
     DATAFLAG_FN Status recv_held(void* buffer, u32 room, u32& len, Timeout timeout) {
         char* const out = static_cast<char*>(buffer);
-        const u32 bound = room < this->brief_ ? room + 1 : this->brief_;
+        const u32 limit = room < this->fast_limit_ ? room + 1 : this->fast_limit_;
+        // Orders every thread's use of the buffer's old contents before the copy into it.
         Team::sync();
-        if (Team::LONE && bound != 0 && timeout.nanoseconds != 0) {
-            pace_.begin();
-            if (__builtin_expect(Protocol::template read_brief<Plan>(this->slot_, out, bound, word_, pace_), 1)) {
+        if (Team::ONE_WARP && limit != 0 && timeout.nanoseconds != 0) {
+            delay_.hold_back();
+            if (__builtin_expect(Protocol::template read_fast<Plan>(this->slot_, out, limit, len_word_, delay_), 1)) {
+                // Orders every lane's part of the copy before the caller's reads.
                 Team::sync();
-                len = word_, held_ = true;
+                len = len_word_;
+                held_ = true;
                 return Status::Ok;
             }
         }
         held_ = false;
         if (this->fault_ != Status::Ok) return this->fault_;
         const auto [status, word] =
-            detail::read_any<Protocol, Plan>(this->slot_, out, room, word_, this->diagnosis(), timeout);
-        word_ = word, len = Protocol::length(word), held_ = status == Status::Ok;
-        return this->settle(status);
+            detail::read_slow<Protocol, Plan>(this->slot_, out, room, len_word_, this->session_check(), timeout);
+        len_word_ = word;
+        len = Protocol::length(word);
+        held_ = status == Status::Ok;
+        return this->record_fault(status);
     }
 
     // The value in the flag of the message that is held.
     DATAFLAG_FN u32 immediate() const {
         static_assert(Protocol::WORD == Signal::WORD, "only Signal carries an immediate value");
-        // Acquiring, so that the credit cannot overtake it.
-        return held_ ? detail::second(Scope::load_acquire(this->slot_.head)) : 0;
+        // Acquiring orders this load before the credit, after which the sender may overwrite the value.
+        return held_ ? detail::high_word(Scope::load_acquire(this->slot_.head)) : 0;
     }
 
     // Gives back the slot of the message that is held, if one is.
     DATAFLAG_FN void release() {
         if (!held_) return;
         held_ = false;
+        // Orders every thread's loads of the slot before the stores below. The credit needs no fence for
+        // them: they have returned, as their payload was copied out. That is observed, not documented.
         Team::sync();
-        bool stored = Protocol::template restore<Plan>(this->slot_, word_);
-        // A flag left untouched for a whole cycle of epochs would look fresh again.
+        bool stored = Protocol::template restore<Plan>(this->slot_, len_word_);
+        // Scrub the slot before the epochs wrap, or an old flag would look fresh in the next cycle.
         if (__builtin_expect(this->epochs_.wraps_within(this->slots_), 0)) {
             Protocol::template scrub<Plan>(this->slot_);
             stored = true;
         }
         if (stored) {
+            // Orders every warp's stores to the slot before the credit, or they could overwrite the next
+            // message. Pairs with the sender's acquire of the credit, as in Sender::read_credit.
             Team::sync();
             if (Team::warp() == 0) Scope::fence();
         }
         this->advance();
-        if (Team::warp() == 0) Scope::store(this->outbox_ + detail::map::CREDIT, this->stamp());
+        if (Team::warp() == 0) Scope::store(this->outbox_ + detail::map::CREDIT, this->session_plus_count());
     }
 
 private:
-    // The last message's length word, which is the guess for the next.
-    u32 word_ = 0;
+    // The last message's length word. A poll guesses that the next is the same, and loads that much.
+    u32 len_word_ = 0;
     bool held_ = false;
-    detail::Pace pace_;
+    detail::PollDelay delay_;
 };
 
 }  // namespace dataflag

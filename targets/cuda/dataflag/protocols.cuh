@@ -1,17 +1,18 @@
-// The protocols: each is one way to prove that a slot's bytes are whole and fresh.
+// The protocols. Each is one way to prove that a slot holds a whole message, and not an older one.
 //
-// To users they are only tags. To the rest of this header each has these members:
+// To users they are only tags. The rest of this header uses these members of each:
 //
-//     WORD     its name in a link's header
-//     strides  the bytes of a slot's head and body
-//     sound    whether it can be trusted under the slot's guarantees
-//     write    sends a message, and publish completes it
-//     read     waits for a message and copies it out. `word` comes in as a guess of its length word
-//     brief    the lengths below which a message is one tile that needs no second look, so that
-//              write_brief and read_brief, which are straight-line code, can take it
-//     length   the message's length, given that word
-//     restore  undoes what a message did to the slot, and says whether that took any store
-//     scrub    removes every trace of a proof
+//     WORD        the word that names it in a link's header
+//     strides     the bytes of a slot's head and body
+//     sound       whether it can be trusted under the slot's guarantees
+//     write       sends a message. `publish` must follow, to store a flag that is kept apart
+//     read        waits for a message and copies it out. `len_word` comes in as a guess of its length
+//                 word, which is the length and perhaps Auto's RAW bit, and goes out as the real one
+//     fast_limit  messages shorter than this can use write_fast and read_fast, which one warp runs
+//                 inline. read_fast polls only a few times, and returns false if `read` must take over
+//     length      the length that a length word states, and `fits` whether the slot can hold it
+//     restore     readies a consumed slot for the next message, and says whether it stored anything
+//     scrub       erases every proof in the slot
 
 #pragma once
 
@@ -20,25 +21,24 @@
 namespace dataflag {
 namespace detail {
 
-// Flagged blocks: a protocol of their own or, with AUTO, a part of Auto.
-template <u32 SIZE, u32 FLAG, bool AUTO>
-struct Blocks : Tiled<Blocks<SIZE, FLAG, AUTO>> {
+// Flagged blocks: a protocol of their own or, with IN_AUTO, how Auto sends short messages.
+template <u32 SIZE, u32 FLAG, bool IN_AUTO>
+struct Blocks : CodecProtocol<Blocks<SIZE, FLAG, IN_AUTO>> {
     static_assert((SIZE == 8 && FLAG == 4) || (SIZE >= 16 && SIZE <= 512 && !(SIZE & (SIZE - 1)) &&
                                                FLAG >= 8 && FLAG % 8 == 0 && FLAG <= SIZE / 2),
                   "a block is a power of two from 16 to 512 B, and its flag a multiple of 8 B");
     static constexpr u32 WORD = 1 | FLAG / 4 << 8 | SIZE << 16;
 
     template <class Plan>
-    using Codec = FlaggedCodec<SIZE, FLAG, AUTO, typename Plan::Scope, Plan::ROWS>;
+    using Codec = FlaggedCodec<SIZE, FLAG, IN_AUTO, typename Plan::Scope, Plan::ROWS>;
 
     static __host__ __device__ constexpr Strides strides(u32 capacity) {
         const u32 blocks = div_ceil(capacity, SIZE - FLAG);
+        // `ll` adds a block for the length, and rounds up to whole 16 B lines.
         return {0, (SIZE == 8 ? (blocks + 2) & ~1u : blocks) * SIZE};
     }
 
-    static DATAFLAG_FN bool sound(const Slot& slot, bool) {
-        return slot.atomic >= SIZE || slot.ordered;
-    }
+    static DATAFLAG_FN bool sound(const Slot& slot, bool) { return slot.atomic >= SIZE || slot.ordered; }
 
     template <class Plan>
     static DATAFLAG_FN void scrub(const Slot& slot) {
@@ -62,7 +62,7 @@ using Ll128 = Flagged<128, 8>;
 using Tff = Flagged<512, 32>;
 
 // Raw payload, and a checksum of every byte for each batch of 2 KiB.
-struct Checksum : detail::Tiled<Checksum> {
+struct Checksum : detail::CodecProtocol<Checksum> {
     static constexpr u32 WORD = 2;
 
     template <class Plan>
@@ -79,7 +79,7 @@ struct Checksum : detail::Tiled<Checksum> {
 };
 
 // Raw payload over memory that the receiver preset to a sentinel.
-struct Sentinel : detail::Tiled<Sentinel> {
+struct Sentinel : detail::CodecProtocol<Sentinel> {
     static constexpr u32 WORD = 4;
 
     template <class Plan>
@@ -97,86 +97,86 @@ struct Sentinel : detail::Tiled<Sentinel> {
     }
 
     template <class Plan>
-    static DATAFLAG_FN void scrub(const detail::Slot& slot) {
-        restore<Plan>(slot, slot.capacity);
-    }
+    static DATAFLAG_FN void scrub(const detail::Slot& slot) { restore<Plan>(slot, slot.capacity); }
 };
 
 // Payload, a fence, and a separate flag that also carries a 32-bit value.
-struct Signal : detail::Usual {
+struct Signal : detail::ProtocolDefaults {
     static constexpr u32 WORD = 5;
-    // The head's words: the value, and then length and epoch, which travel as one.
+    // Offsets in the head: the value, and the flag, which is the length and the epoch in one access.
     static constexpr u32 VALUE = 4, FLAG = 8;
 
     template <class Plan>
     using Raw = detail::RawCodec<typename Plan::Scope, Plan::ROWS>;
 
-    static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
-        return {16, capacity};
-    }
+    static __host__ __device__ constexpr detail::Strides strides(u32 capacity) { return {16, capacity}; }
 
     static DATAFLAG_FN bool sound(const detail::Slot&, bool fenced) { return fenced; }
 
     template <class Plan>
     static DATAFLAG_FN void write(const detail::Slot& slot, const char* data, u32 len) {
-        detail::scatter<Raw<Plan>, typename Plan::Team>(slot, data, len);
+        detail::write_tiles<Raw<Plan>, typename Plan::Team>(slot, data, len);
     }
 
     template <class Plan>
     static DATAFLAG_FN void publish(const detail::Slot& slot, u32 len, u32 value) {
         if (Plan::Team::warp() == 0) Plan::Scope::store(slot.head + VALUE, value);
+        // The barrier and the releasing store order every warp's payload, and the value, before the
+        // flag. They pair with the receiver's acquiring load of the flag, as in read and read_fast.
         Plan::Team::sync();
         if (Plan::Team::warp() == 0) {
-            Plan::Scope::store_release(slot.head + FLAG, detail::pair(len, slot.epoch));
+            Plan::Scope::store_release(slot.head + FLAG, detail::pack(len, slot.epoch));
         }
     }
 
     template <class Plan, class Wait>
-    static DATAFLAG_FN Status read(const detail::Slot& slot, char* out, u32 room, u32& word, Wait& wait) {
+    static DATAFLAG_FN Status read(const detail::Slot& slot, char* out, u32 room, u32& len_word, Wait& wait) {
         using namespace detail;
         Status status = Status::Ok;
         u64 flag = 0;
         if (Plan::Team::warp() == 0) {
             do {
+                // Orders the flag before the payload's loads, and the broadcast below extends that to
+                // the other warps. Pairs with the sender's release of the flag, as in publish.
                 flag = Plan::Scope::load_acquire(slot.head + FLAG);
-            } while (!all_lanes(second(flag) == slot.epoch) && (status = wait.pause()) == Status::Ok);
+            } while (!all_lanes(high_word(flag) == slot.epoch) && (status = wait.pause()) == Status::Ok);
         }
-        const u64 head = Plan::Team::share(pair(u32(status), from_lane(0, first(flag))));
-        if (Status(first(head)) != Status::Ok) return Status(first(head));
-        if (!fits(slot, second(head))) return Status::Corrupt;
-        word = second(head);
-        if (word > room) return Status::TooLong;
-        drain<Plan>(slot, out, word);
+        const u64 head = Plan::Team::broadcast(pack(u32(status), from_lane(0, low_word(flag))));
+        if (Status(low_word(head)) != Status::Ok) return Status(low_word(head));
+        if (!fits(slot, high_word(head))) return Status::Corrupt;
+        len_word = high_word(head);
+        if (len_word > room) return Status::TooLong;
+        read_raw<Plan>(slot, out, len_word);
         return Status::Ok;
     }
 
     template <class Plan>
-    static DATAFLAG_FN u32 brief(const detail::Slot&) {
-        return Raw<Plan>::PER_TILE + 1;
-    }
+    static DATAFLAG_FN u32 fast_limit(const detail::Slot&) { return Raw<Plan>::TILE_PAYLOAD + 1; }
 
     template <class Plan>
-    static DATAFLAG_FN void write_brief(const detail::Slot& slot, const char* data, u32 len) {
+    static DATAFLAG_FN void write_fast(const detail::Slot& slot, const char* data, u32 len) {
         Raw<Plan>::write(slot, 0, data, len);
     }
 
     template <class Plan>
-    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word,
-                                       detail::Pace& pace) {
+    static DATAFLAG_FN bool read_fast(const detail::Slot& slot, char* out, u32 limit, u32& len_word,
+                                       detail::PollDelay& delay) {
         using namespace detail;
         u64 flag;
-        bool whole;
+        bool arrived;
 #pragma unroll 1
         do {
+            // Converge the warp, so that the poll is one load. Acquiring orders the flag before the
+            // payload's loads, and pairs with the sender's release of the flag, as in publish.
             __syncwarp();
             flag = Plan::Scope::load_acquire(slot.head + FLAG);
-            whole = all_lanes((second(flag) == slot.epoch) & (first(flag) < bound));
-        } while (!all_lanes(second(flag) == slot.epoch) && pace.miss());
-        if (__builtin_expect(!whole, 0)) return false;
+            arrived = all_lanes((high_word(flag) == slot.epoch) & (low_word(flag) < limit));
+        } while (!all_lanes(high_word(flag) == slot.epoch) && delay.try_again());
+        if (__builtin_expect(!arrived, 0)) return false;
         typename Raw<Plan>::Tile tile;
-        Raw<Plan>::fetch(tile, slot, 0, first(flag));
-        word = from_lane(0, first(flag));
-        Raw<Plan>::deliver(tile, slot, 0, out, word);
+        Raw<Plan>::load(tile, slot, 0, low_word(flag));
+        len_word = from_lane(0, low_word(flag));
+        Raw<Plan>::copy_out(tile, slot, 0, out, len_word);
         return true;
     }
 
@@ -186,9 +186,10 @@ struct Signal : detail::Usual {
     }
 };
 
-// Flagged blocks for short messages, and raw payload behind a fence for long ones. The body holds
-// the raw payload, then the further flagged blocks, then an area that only links without a fence use.
-struct Auto : detail::Usual {
+// Sends a short message as flagged blocks. Sends a long one as raw payload, a fence, and an empty
+// flagged message whose length word has the RAW bit. The head holds the first 64 B of flagged blocks.
+// The body holds raw payload, the other flagged blocks, and an area that only links without a fence use.
+struct Auto : detail::ProtocolDefaults {
     static constexpr u32 WORD = 6;
 
     static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
@@ -198,10 +199,10 @@ struct Auto : detail::Usual {
 
     static DATAFLAG_FN bool sound(const detail::Slot&, bool fenced) { return fenced; }
 
-    static DATAFLAG_FN u32 length(u32 word) { return word & ~detail::RAW; }
+    static DATAFLAG_FN u32 length(u32 len_word) { return len_word & ~detail::RAW; }
 
-    static DATAFLAG_FN bool fits(const detail::Slot& slot, u32 word) {
-        return length(word) <= slot.capacity && (word & detail::RAW || word <= flagged_room(slot));
+    static DATAFLAG_FN bool fits(const detail::Slot& slot, u32 len_word) {
+        return length(len_word) <= slot.capacity && (len_word & detail::RAW || len_word <= max_flagged_len(slot));
     }
 
     template <class Plan>
@@ -210,56 +211,60 @@ struct Auto : detail::Usual {
             Signal::write<Plan>(slot, data, len);
             return Signal::publish<Plan>(slot, len, 0);
         }
-        const bool raw = len > flagged_limit(slot);
+        const bool raw = len > flagged_send_limit(slot);
         if (__builtin_expect(raw, 0)) {
             Signal::write<Plan>(slot, data, len);
+            // Orders every warp's payload before the flagged head. Pairs with the receiver's acquire
+            // after it has seen the RAW bit, as in read.
             Plan::Team::sync();
             if (Plan::Team::warp() == 0) Plan::Scope::fence();
         }
-        const u32 word = raw ? len | detail::RAW : len;
+        const u32 len_word = raw ? len | detail::RAW : len;
         if (uses_lines(slot)) {
-            Lines::write<Plan>(flagged_slot(slot), data, word);
+            LineBlocks::write<Plan>(flagged_slot(slot), data, len_word);
         } else {
-            Halves::write<Plan>(flagged_slot(slot), data, word);
+            LlBlocks::write<Plan>(flagged_slot(slot), data, len_word);
         }
     }
 
     template <class Plan, class Wait>
-    static DATAFLAG_FN Status read(const detail::Slot& slot, char* out, u32 room, u32& word, Wait& wait) {
-        if (!uses_flags(slot)) return Signal::read<Plan>(slot, out, room, word, wait);
+    static DATAFLAG_FN Status read(const detail::Slot& slot, char* out, u32 room, u32& len_word, Wait& wait) {
+        if (!uses_flags(slot)) return Signal::read<Plan>(slot, out, room, len_word, wait);
         const detail::Slot flagged = flagged_slot(slot);
         const Status status =
             uses_lines(slot)
-                ? detail::gather<Auto, Lines::Codec<Plan>, Plan>(flagged, out, room, word, wait)
-                : detail::gather<Auto, Halves::Codec<Plan>, Plan>(flagged, out, room, word, wait);
-        if (__builtin_expect(status == Status::Ok && (word & detail::RAW), 0)) {
-            // An acquiring load of the flag that was just seen is cheaper than a fence.
+                ? detail::read_tiles<Auto, LineBlocks::Codec<Plan>, Plan>(flagged, out, room, len_word, wait)
+                : detail::read_tiles<Auto, LlBlocks::Codec<Plan>, Plan>(flagged, out, room, len_word, wait);
+        if (__builtin_expect(status == Status::Ok && (len_word & detail::RAW), 0)) {
+            // Orders the flag before every warp's loads of the payload, and pairs with the sender's
+            // fence, as in write. Loading the flag again to acquire it is cheaper than a fence.
             const u32 flag = uses_lines(slot) ? HEAD_SIZE - 8 : 0;
             if (Plan::Team::warp() == 0) Plan::Scope::load_acquire(slot.head + flag);
             Plan::Team::sync();
-            detail::drain<Plan>(slot, out, length(word));
+            detail::read_raw<Plan>(slot, out, length(len_word));
         }
         return status;
     }
 
     template <class Plan>
-    static DATAFLAG_FN u32 brief(const detail::Slot& slot) {
-        const u32 bound = uses_lines(slot) ? Lines::brief<Plan>(slot) : Halves::brief<Plan>(slot);
-        return uses_flags(slot) ? detail::least(bound, flagged_limit(slot) + 1) : 0;
+    static DATAFLAG_FN u32 fast_limit(const detail::Slot& slot) {
+        const u32 limit = uses_lines(slot) ? LineBlocks::fast_limit<Plan>(slot) : LlBlocks::fast_limit<Plan>(slot);
+        return uses_flags(slot) ? detail::min_of(limit, flagged_send_limit(slot) + 1) : 0;
     }
 
     template <class Plan>
-    static DATAFLAG_FN void write_brief(const detail::Slot& slot, const char* data, u32 len) {
-        if (uses_lines(slot)) return Lines::write_brief<Plan>(flagged_slot(slot), data, len);
-        Halves::write_brief<Plan>(flagged_slot(slot), data, len);
+    static DATAFLAG_FN void write_fast(const detail::Slot& slot, const char* data, u32 len) {
+        if (uses_lines(slot)) return LineBlocks::write_fast<Plan>(flagged_slot(slot), data, len);
+        LlBlocks::write_fast<Plan>(flagged_slot(slot), data, len);
     }
 
     template <class Plan>
-    static DATAFLAG_FN bool read_brief(const detail::Slot& slot, char* out, u32 bound, u32& word,
-                                       detail::Pace& pace) {
+    static DATAFLAG_FN bool read_fast(const detail::Slot& slot, char* out, u32 limit, u32& len_word,
+                                       detail::PollDelay& delay) {
         const detail::Slot flagged = flagged_slot(slot);
-        return uses_lines(slot) ? detail::glance<Auto, Lines::Codec<Plan>>(flagged, out, bound, word, pace)
-                                : detail::glance<Auto, Halves::Codec<Plan>>(flagged, out, bound, word, pace);
+        using detail::read_one_tile;
+        return uses_lines(slot) ? read_one_tile<Auto, LineBlocks::Codec<Plan>>(flagged, out, limit, len_word, delay)
+                                : read_one_tile<Auto, LlBlocks::Codec<Plan>>(flagged, out, limit, len_word, delay);
     }
 
     template <class Plan>
@@ -269,32 +274,32 @@ struct Auto : detail::Usual {
     }
 
 private:
-    using Lines = detail::Blocks<64, 8, true>;
-    using Halves = detail::Blocks<8, 4, true>;
+    using LineBlocks = detail::Blocks<64, 8, true>;
+    using LlBlocks = detail::Blocks<8, 4, true>;
     static constexpr u32 HEAD_SIZE = 64, MAX_FLAGGED = 5120, ORDERED_LIMIT = 1024;
 
+    // The bytes of the body that are set aside for flagged blocks.
     static __host__ __device__ constexpr u32 flagged_size(u32 capacity) {
-        return detail::least(detail::align(2 * capacity + 16, HEAD_SIZE), MAX_FLAGGED);
+        return detail::min_of(detail::align(2 * capacity + 16, HEAD_SIZE), MAX_FLAGGED);
     }
 
-    // Where no block is atomic, as behind a host with 32-bit stores, every message is a Signal.
-    static DATAFLAG_FN bool uses_flags(const detail::Slot& slot) {
-        return slot.ordered || slot.atomic >= 8;
-    }
+    // False where not even 8 B arrive whole, as with a 32-bit host. Every message then goes as Signal's.
+    static DATAFLAG_FN bool uses_flags(const detail::Slot& slot) { return slot.ordered || slot.atomic >= 8; }
 
-    static DATAFLAG_FN bool uses_lines(const detail::Slot& slot) {
-        return slot.ordered || slot.atomic >= 64;
-    }
+    // Whether the blocks are those of Line, rather than those of Ll.
+    static DATAFLAG_FN bool uses_lines(const detail::Slot& slot) { return slot.ordered || slot.atomic >= 64; }
 
-    static DATAFLAG_FN u32 flagged_room(const detail::Slot& slot) {
+    // The longest message that the wire format lets any sender send as flagged blocks.
+    static DATAFLAG_FN u32 max_flagged_len(const detail::Slot& slot) {
         return uses_lines(slot) ? MAX_FLAGGED / 64 * 56 : (MAX_FLAGGED / 8 - 1) * 4;
     }
 
-    // The longest message that this sender flags.
-    static DATAFLAG_FN u32 flagged_limit(const detail::Slot& slot) {
-        return slot.ordered ? ORDERED_LIMIT : flagged_room(slot);
+    // The longest that this sender does send so. Raw payload pays off sooner on an ordered link.
+    static DATAFLAG_FN u32 flagged_send_limit(const detail::Slot& slot) {
+        return slot.ordered ? ORDERED_LIMIT : max_flagged_len(slot);
     }
 
+    // The slot with its body moved on to the area for flagged blocks.
     static DATAFLAG_FN detail::Slot flagged_slot(detail::Slot slot) {
         slot.body += detail::align(slot.capacity, 512);
         return slot;

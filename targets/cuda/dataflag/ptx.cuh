@@ -1,4 +1,4 @@
-// All the PTX: accesses to memory that a peer can see, the lane and the clock.
+// All the PTX: accesses to memory that a peer can see, the lane number and the clock.
 
 #ifndef DATAFLAG_PTX_CUH
 #define DATAFLAG_PTX_CUH
@@ -12,11 +12,12 @@ using u64 = unsigned long long;
 
 namespace detail {
 
-// Two elements, each of which PTX makes atomic.
+// The 16 B that a lane moves in one access. PTX makes each element atomic, but not the pair.
 struct __align__(16) Chunk {
     u64 low, high;
 };
 
+// This thread's number in its warp.
 DATAFLAG_FN u32 lane() {
     u32 id;
     asm("mov.u32 %0, %%laneid;" : "=r"(id));
@@ -32,11 +33,11 @@ DATAFLAG_FN u64 now() {
 
 }  // namespace detail
 
-// A scope is who may be at the other end. Every access to a window may race, so each is a PTX
-// atomic of that scope.
+// Defines the accesses of one scope, which says who may be at the other end. The peer may touch the
+// same bytes at any time, so every access is a PTX atomic, relaxed unless its name says otherwise.
 #define DATAFLAG_SCOPE(Name, scope, widest)                                                       \
     struct Name {                                                                                 \
-        /* The most bytes that one access can be a snapshot of, whatever an end states. */        \
+        /* The widest load ever trusted to be atomic, whatever atomic size an end states. */      \
         static constexpr u32 WIDEST = widest;                                                     \
         static DATAFLAG_FN u32 load(const char* from) {                                           \
             u32 v;                                                                                \
@@ -50,7 +51,7 @@ DATAFLAG_FN u64 now() {
                          : "=l"(v) : "l"(from) : "memory");                                       \
             return v;                                                                             \
         }                                                                                         \
-        /* A lane that does not take part gets anything. */                                       \
+        /* A lane whose `wanted` is false loads nothing, and its result is garbage. */            \
         static DATAFLAG_FN detail::Chunk load_if(bool wanted, const char* from) {                 \
             detail::Chunk v;                                                                      \
             asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
@@ -70,7 +71,7 @@ DATAFLAG_FN u64 now() {
             asm volatile("st.release." scope ".global.u64 [%0], %1;"                              \
                          :: "l"(to), "l"(v) : "memory");                                          \
         }                                                                                         \
-        /* A predicate, not a branch: the lanes' stores stay one instruction. */                  \
+        /* Predicated rather than branched, so that the lanes' stores stay one instruction. */    \
         static DATAFLAG_FN void store_if(bool wanted, char* to, detail::Chunk v) {                \
             asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
                          "@p st.relaxed." scope ".global.v2.u64 [%0], {%1, %2}; }"                \

@@ -1,4 +1,4 @@
-// The teams that work on a message, and waiting.
+// Teams, statuses and waiting. A team is the threads that send or receive a message together.
 
 #pragma once
 
@@ -24,7 +24,7 @@ enum class Status : u32 {
 // Whether the session is over, so that every later call fails the same way.
 __host__ __device__ constexpr bool session_ended(Status status) { return status >= Status::Unusable; }
 
-// How long each wait for the peer may last. Zero looks a few times and returns.
+// How long each wait for the peer may last. Zero polls a few times and returns.
 struct Timeout {
     u64 nanoseconds;
 };
@@ -35,21 +35,22 @@ namespace detail {
 
 constexpr u32 LANES = 32;
 constexpr u32 EVERY_LANE = ~0u;
-// The bytes that a lane moves in one access, and that a warp does.
+// In one access a lane moves a chunk, and a warp moves a row.
 constexpr u32 CHUNK = 16;
 constexpr u32 ROW = LANES * CHUNK;
 
 __host__ __device__ constexpr u32 align(u32 value, u32 unit) { return (value + unit - 1) & -unit; }
 __host__ __device__ constexpr u32 div_ceil(u32 value, u32 by) { return (value + by - 1) / by; }
-__host__ __device__ constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
-__host__ __device__ constexpr u32 most(u32 a, u32 b) { return a < b ? b : a; }
+__host__ __device__ constexpr u32 min_of(u32 a, u32 b) { return a < b ? a : b; }
+__host__ __device__ constexpr u32 max_of(u32 a, u32 b) { return a < b ? b : a; }
 
-DATAFLAG_FN u64 pair(u32 first, u32 second) { return u64(second) << 32 | first; }
-DATAFLAG_FN u32 first(u64 words) { return u32(words); }
-DATAFLAG_FN u32 second(u64 words) { return u32(words >> 32); }
+DATAFLAG_FN u64 pack(u32 low, u32 high) { return u64(high) << 32 | low; }
+DATAFLAG_FN u32 low_word(u64 words) { return u32(words); }
+DATAFLAG_FN u32 high_word(u64 words) { return u32(words >> 32); }
 
 DATAFLAG_FN bool all_lanes(bool holds) { return __all_sync(EVERY_LANE, holds); }
 
+// Gives every lane the `value` of lane `source`.
 template <class T>
 DATAFLAG_FN T from_lane(u32 source, T value) {
     return __shfl_sync(EVERY_LANE, value, source);
@@ -66,7 +67,7 @@ DATAFLAG_FN u32 sum_of_lanes(u32 value) {
 #endif
 }
 
-// The `T` at `offset` in a private buffer.
+// The `T` at `offset` in the caller's buffer. The peer cannot see that, so the access is plain.
 template <class T>
 DATAFLAG_FN T& at(const char* buffer, u32 offset) {
     return *reinterpret_cast<T*>(const_cast<char*>(buffer) + offset);
@@ -74,46 +75,49 @@ DATAFLAG_FN T& at(const char* buffer, u32 offset) {
 
 }  // namespace detail
 
-// The team of one whole warp: the least latency.
+// A team of one warp, which has the least latency. In either team, `sync` is a barrier: each thread's
+// accesses before it are ordered before every other thread's accesses after it.
 struct Warp {
-    static constexpr bool LONE = true;
+    static constexpr bool ONE_WARP = true;
     static DATAFLAG_FN u32 warp() { return 0; }
     static DATAFLAG_FN u32 warps() { return 1; }
     static DATAFLAG_FN u32 thread() { return detail::lane(); }
     static DATAFLAG_FN void sync() { __syncwarp(); }
 
-    // What the first warp holds.
+    // Gives every warp of the team the first warp's `value`.
     template <class T>
-    static DATAFLAG_FN T share(T value) {
+    static DATAFLAG_FN T broadcast(T value) {
         return value;
     }
 
-    // Synchronises, and returns a failure of any warp.
-    static DATAFLAG_FN Status worst(Status status) {
+    // Synchronises the team. Returns Ok if every warp's `status` is Ok, and otherwise one that is not.
+    static DATAFLAG_FN Status any_failure(Status status) {
         sync();
         return status;
     }
 };
 
-// The team of a whole one-dimensional block, in whole warps: the bandwidth for long messages.
+// A team of a one-dimensional block of whole warps, for bandwidth. Its members do what Warp's do.
 struct Block {
-    static constexpr bool LONE = false;
+    static constexpr bool ONE_WARP = false;
     static DATAFLAG_FN u32 warp() { return threadIdx.x / detail::LANES; }
     static DATAFLAG_FN u32 warps() { return blockDim.x / detail::LANES; }
     static DATAFLAG_FN u32 thread() { return threadIdx.x; }
     static DATAFLAG_FN void sync() { __syncthreads(); }
 
     template <class T>
-    static DATAFLAG_FN T share(T value) {
+    static DATAFLAG_FN T broadcast(T value) {
         return from_thread(thread() == 0, value);
     }
 
-    static DATAFLAG_FN Status worst(Status status) {
+    static DATAFLAG_FN Status any_failure(Status status) {
         const bool failed = status != Status::Ok;
         return __syncthreads_or(failed) ? from_thread(failed, status) : Status::Ok;
     }
 
 private:
+    // Gives every thread the `value` of one whose `source` is set. The first barrier orders the write
+    // of the cell before the reads, and the second orders the reads before the next call's write.
     template <class T>
     static DATAFLAG_FN T from_thread(bool source, T value) {
         __shared__ T cell;
@@ -125,9 +129,9 @@ private:
     }
 };
 
-// How an end works: whom it talks to, who does the work, and how many loads of 512 B each warp
-// keeps in flight. A message whose wire bytes fit those rows is received in one trip to memory;
-// fewer rows are fewer instructions.
+// How a half works: where its peer is, which team does the work, and how many loads of 512 B (rows)
+// each warp keeps in flight. A message that fits those rows, flags included, is received in one trip
+// to memory. Fewer rows need fewer instructions.
 template <class ScopeType = System, class TeamType = Warp, u32 ROW_COUNT = 4>
 struct Plan {
     static_assert(ROW_COUNT >= 1 && ROW_COUNT <= 16, "a plan has 1 to 16 rows");
@@ -138,66 +142,69 @@ struct Plan {
 
 namespace detail {
 
-// One warp's wait. `Watch` looks for a reason to give up, which costs a trip to memory, so it and
-// the clock are consulted only now and then.
-template <class Watch>
+// The deadline of one warp's polling loop. `Check` is a function that returns a reason to give up,
+// such as an abort. It costs a trip to memory, so it and the clock are read only every PERIOD polls.
+template <class Check>
 class Wait {
 public:
-    DATAFLAG_FN Wait(Watch watch, Timeout timeout)
-        : watch_(watch), limit_(timeout.nanoseconds), polls_(limit_ == 0 ? 1 : PERIOD) {}
+    DATAFLAG_FN Wait(Check check, Timeout timeout)
+        : check_(check), timeout_(timeout.nanoseconds), polls_left_(timeout_ == 0 ? 1 : PERIOD) {}
 
     // Called after a poll that found nothing. Anything but Ok ends the wait.
     DATAFLAG_FN Status pause() {
-        if (__builtin_expect(--polls_ != 0, 1)) return Status::Ok;
-        if (verdict_ != Status::Ok) return verdict_;
+        if (__builtin_expect(--polls_left_ != 0, 1)) return Status::Ok;
+        if (failure_ != Status::Ok) return failure_;
         const u64 time = now();
         if (start_ == 0) start_ = time;
-        const Status reason = watch_();
-        const bool late = time - start_ >= limit_;
-        verdict_ = Status(from_lane(0, u32(reason == Status::Ok && late ? Status::Timeout : reason)));
-        // A verdict counts only after more polls: what came before it is still delivered.
-        polls_ = verdict_ == Status::Ok ? PERIOD : 2;
+        const Status reason = check_();
+        const bool late = time - start_ >= timeout_;
+        failure_ = Status(from_lane(0, u32(reason == Status::Ok && late ? Status::Timeout : reason)));
+        // Poll twice more before failing, so that a message sent just before the failure is delivered.
+        polls_left_ = failure_ == Status::Ok ? PERIOD : 2;
         return Status::Ok;
     }
 
 private:
     static constexpr u32 PERIOD = 64;
-    Watch watch_;
-    u64 limit_;
-    u32 polls_;
+    Check check_;
+    u64 timeout_;
+    u32 polls_left_;
     u64 start_ = 0;
-    Status verdict_ = Status::Ok;
+    Status failure_ = Status::Ok;
 };
 
-// When a lone warp first polls for a brief message, and how often before it settles down to a Wait.
+// Times the polls of the fast path, on which one warp receives a short message.
 //
-// A poll that leaves just too early costs a whole further trip to memory. So where messages tend to
-// come that close behind the call, as replies do, the first poll is held back until it finds them.
-class Pace {
+// A poll that leaves just before the message arrives costs a whole extra trip to memory. So where
+// messages tend to arrive just after the call, as replies do, the first poll is delayed a little.
+class PollDelay {
 public:
-    // Learns from the last message, and holds this one's first poll back.
-    DATAFLAG_FN void begin() {
+    // Adjusts the delay, then spins for it. The delay shrinks if the last message was found at the
+    // first poll, and grows if it was just missed. After a long wait it stays as it is.
+    DATAFLAG_FN void hold_back() {
         const u32 start = u32(clock());
         if (misses_ == 0) {
-            cycles_ -= least(cycles_, ++streak_ / 4);
+            cycles_ -= min_of(cycles_, ++streak_ / 4);
         } else if (misses_ <= NEAR_MISSES) {
-            cycles_ = cycles_ < MOST_CYCLES ? cycles_ + STEP : 0, streak_ = 0;
+            cycles_ = cycles_ < MAX_CYCLES ? cycles_ + STEP : 0;
+            streak_ = 0;
         }
         misses_ = 0;
         while (all_lanes(u32(clock()) - start < cycles_)) {}
     }
 
     // Counts a poll that found nothing, and says whether to make another.
-    DATAFLAG_FN bool miss() { return ++misses_ < POLLS; }
+    DATAFLAG_FN bool try_again() { return ++misses_ < MAX_POLLS; }
 
 private:
-    static constexpr u32 POLLS = 64, NEAR_MISSES = 2, STEP = 96, MOST_CYCLES = 4096;
+    static constexpr u32 MAX_POLLS = 64, NEAR_MISSES = 2, STEP = 96, MAX_CYCLES = 4096;
     u32 cycles_ = 0, misses_ = 0;
-    // The first polls in a row that found their message.
+    // The messages found at the first poll since the last near miss.
     u32 streak_ = 0;
 };
 
-// Epochs run from 1 to `last` and start again, so they are never zero or all ones.
+// An epoch is the number in a message's flags that tells it from older messages in the same slot.
+// Epochs run from 1 to `last` and start again, so they never look like blank memory: zero or all ones.
 struct Epochs {
     u32 current, last;
 
