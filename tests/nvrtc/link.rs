@@ -45,7 +45,7 @@ const PROTOCOLS: [(Protocol, &str); 5] = [
 struct Script(Port, u64);
 
 /// A link of two slots in a file, and a kernel that follows scripts at its far end.
-struct Rig {
+struct ScriptedLink {
     end: KernelEnd,
     tx: Sender<Pinned>,
     rx: Receiver<Pinned>,
@@ -56,12 +56,13 @@ struct Rig {
     _folder: tempfile::TempDir,
 }
 
-impl Rig {
+impl ScriptedLink {
     fn new(protocol: Protocol, kernel: &str) -> Self {
-        let (gpu, folder) = (Gpu::open(0).unwrap(), tempfile::tempdir_in("/dev/shm").unwrap());
+        let gpu = Gpu::open(0).unwrap();
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let kernel = gpu.compile(SOURCE, &format!("follow<{kernel}>")).unwrap();
-        let (mut setup, path) =
-            (Setup::new(Layout::new(protocol, 2, 3000)), folder.path().join("link"));
+        let path = folder.path().join("link");
+        let mut setup = Setup::new(Layout::new(protocol, 2, 3000));
         setup.file = Some(path.clone());
         let (tx, rx, end) = gpu.connect(&setup).unwrap();
         let size = setup.layout.inbox_size();
@@ -85,6 +86,7 @@ impl Rig {
         std::array::from_fn(|step| self.steps.load(20 * step + 12).unwrap())
     }
 
+    /// The value that a step returned: a length, an immediate value or the counts.
     fn value(&self, step: usize) -> u32 {
         self.steps.load(20 * step + 16).unwrap()
     }
@@ -93,15 +95,15 @@ impl Rig {
 #[test]
 fn each_kernel_carries_on_where_the_last_stopped() {
     for (protocol, kernel) in PROTOCOLS {
-        let mut rig = Rig::new(protocol, kernel);
+        let mut link = ScriptedLink::new(protocol, kernel);
         for len in [5, 0, 3000, 17, 2557] {
             let message: Vec<u8> = (0..len).map(|index| (index * 7 + len) as u8).collect();
-            rig.tx.send(&message).unwrap();
+            link.tx.send(&message).unwrap();
             assert_eq!(
-                rig.run([[RECV, 4096, 0], [SEND, len, 0], [RECV, 4096, 0]]),
+                link.run([[RECV, 4096, 0], [SEND, len, 0], [RECV, 4096, 0]]),
                 [OK, OK, TIMEOUT]
             );
-            assert_eq!((rig.value(0), rig.rx.recv_vec().unwrap()), (len, message), "{protocol}");
+            assert_eq!((link.value(0), link.rx.recv_vec().unwrap()), (len, message), "{protocol}");
         }
     }
 }
@@ -109,81 +111,81 @@ fn each_kernel_carries_on_where_the_last_stopped() {
 #[test]
 fn what_does_not_fit_is_refused_and_stays() {
     for (protocol, kernel) in PROTOCOLS {
-        let mut rig = Rig::new(protocol, kernel);
-        rig.tx.send(&[9; 100]).unwrap();
+        let mut link = ScriptedLink::new(protocol, kernel);
+        link.tx.send(&[9; 100]).unwrap();
         let steps = [[RECV, 96, LONG], [SEND, 3001, LONG], [RECV, 100, LONG]];
-        assert_eq!((rig.run(steps), rig.value(0)), ([TOO_LONG, TOO_LONG, OK], 100), "{protocol}");
+        assert_eq!((link.run(steps), link.value(0)), ([TOO_LONG, TOO_LONG, OK], 100), "{protocol}");
     }
 }
 
 #[test]
 fn a_full_ring_waits_for_credit() {
-    let mut rig = Rig::new(Protocol::Auto, "Auto");
+    let mut link = ScriptedLink::new(Protocol::Auto, "Auto");
     let started = Instant::now();
-    assert_eq!(rig.run([[SEND, 1, 0], [SEND, 2, 0], [SEND, 3, 50]]), [OK, OK, TIMEOUT]);
+    assert_eq!(link.run([[SEND, 1, 0], [SEND, 2, 0], [SEND, 3, 50]]), [OK, OK, TIMEOUT]);
     assert!(started.elapsed() >= Duration::from_millis(50));
-    assert_eq!(rig.rx.recv_vec().unwrap().len(), 1);
-    assert_eq!(rig.run([[SEND, 3, 0], [SEND, 4, 0], [FLUSH, 0, 1]]), [OK, TIMEOUT, TIMEOUT]);
-    assert_eq!([(); 2].map(|()| rig.rx.recv_vec().unwrap().len()), [2, 3]);
-    rig.tx.send(b"one").unwrap();
-    assert_eq!(rig.run([[FLUSH, 0, 0], [RECV, 16, LONG], [COUNT, 0, 0]]), [OK; 3]);
-    assert_eq!(rig.value(2), 301, "three sent, and one consumed");
+    assert_eq!(link.rx.recv_vec().unwrap().len(), 1);
+    assert_eq!(link.run([[SEND, 3, 0], [SEND, 4, 0], [FLUSH, 0, 1]]), [OK, TIMEOUT, TIMEOUT]);
+    assert_eq!([(); 2].map(|()| link.rx.recv_vec().unwrap().len()), [2, 3]);
+    link.tx.send(b"one").unwrap();
+    assert_eq!(link.run([[FLUSH, 0, 0], [RECV, 16, LONG], [COUNT, 0, 0]]), [OK; 3]);
+    assert_eq!(link.value(2), 301, "three sent, and one consumed");
 }
 
 #[test]
 fn a_close_follows_the_last_message() {
-    let mut rig = Rig::new(Protocol::LL, "Ll");
-    rig.tx.send(b"last").and_then(|()| rig.tx.close()).unwrap();
+    let mut link = ScriptedLink::new(Protocol::LL, "Ll");
+    link.tx.send(b"last").and_then(|()| link.tx.close()).unwrap();
     let steps = [[RECV, 16, LONG], [RECV, 16, LONG], [SEND, 4, 0], [CLOSE, 0, 0], [SEND, 4, 0]];
-    assert_eq!(rig.run(steps), [OK, CLOSED, OK, OK, CLOSED]);
-    assert_eq!(rig.rx.recv_vec().unwrap(), b"last");
-    assert!(rig.rx.recv_vec().unwrap_err().is_closed());
+    assert_eq!(link.run(steps), [OK, CLOSED, OK, OK, CLOSED]);
+    assert_eq!(link.rx.recv_vec().unwrap(), b"last");
+    assert!(link.rx.recv_vec().unwrap_err().is_closed());
 }
 
 #[test]
 fn an_abort_reaches_the_other_end_after_what_came_before() {
-    let mut rig = Rig::new(Protocol::LL, "Ll");
-    rig.tx.send(b"before").and_then(|()| rig.tx.abort(5)).unwrap();
-    assert_eq!(rig.run([[RECV, 16, LONG]; 3]), [OK, PEER_ABORTED, PEER_ABORTED]);
+    let mut link = ScriptedLink::new(Protocol::LL, "Ll");
+    link.tx.send(b"before").and_then(|()| link.tx.abort(5)).unwrap();
+    assert_eq!(link.run([[RECV, 16, LONG]; 3]), [OK, PEER_ABORTED, PEER_ABORTED]);
 
-    let mut rig = Rig::new(Protocol::LL, "Ll");
+    let mut link = ScriptedLink::new(Protocol::LL, "Ll");
     let steps = [[SEND, 4, 0], [ABORT, 42, 0], [SEND, 4, 0], [RECV, 16, LONG]];
-    assert_eq!(rig.run(steps), [OK, OK, ABORTED, ABORTED]);
-    assert_eq!(rig.run([[SEND, 4, 0]]), [ABORTED], "a later kernel knows");
-    assert_eq!(rig.rx.recv_vec().unwrap().len(), 4);
-    assert_eq!(rig.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerAborted(42)));
+    assert_eq!(link.run(steps), [OK, OK, ABORTED, ABORTED]);
+    assert_eq!(link.run([[SEND, 4, 0]]), [ABORTED], "a later kernel knows");
+    assert_eq!(link.rx.recv_vec().unwrap().len(), 4);
+    assert_eq!(link.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerAborted(42)));
 }
 
 #[test]
 fn neither_end_waits_for_one_that_is_gone() {
-    let mut rig = Rig::new(Protocol::LL, "Ll");
-    rig.rx.set_timeout(Some(Duration::from_millis(60)));
-    assert!(rig.rx.recv_vec().unwrap_err().is_timeout(), "a kernel may be yet to come");
-    rig.rx.set_timeout(None);
-    rig.start(&[[RECV, 16, 1]]);
-    assert_eq!(rig.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerGone));
+    let mut link = ScriptedLink::new(Protocol::LL, "Ll");
+    link.rx.set_timeout(Some(Duration::from_millis(60)));
+    assert!(link.rx.recv_vec().unwrap_err().is_timeout(), "a kernel may be yet to come");
+    link.rx.set_timeout(None);
+    link.start(&[[RECV, 16, 1]]);
+    assert_eq!(link.rx.recv_vec().unwrap_err().fault(), Some(Fault::PeerGone));
 
-    rig.start(&[[RECV, 16, LONG]]);
-    drop(rig.end);
-    assert_eq!(rig.steps.load(12), Ok(ABORTED));
+    link.start(&[[RECV, 16, LONG]]);
+    drop(link.end);
+    assert_eq!(link.steps.load(12), Ok(ABORTED));
 }
 
 #[test]
 fn signal_carries_a_value_each_way() {
-    let mut rig = Rig::new(Protocol::Signal, "Signal");
-    let mut slot = rig.tx.parts().0.try_reserve(0).unwrap().unwrap();
+    let mut link = ScriptedLink::new(Protocol::Signal, "Signal");
+    let mut slot = link.tx.parts().0.try_reserve(0).unwrap().unwrap();
     slot.set_immediate(1234).and_then(|()| slot.commit()).unwrap();
     assert_eq!(
-        (rig.run([[RECV_IMMEDIATE, 0, LONG], [SEND_IMMEDIATE, 77, 0]]), rig.value(0)),
+        (link.run([[RECV_IMMEDIATE, 0, LONG], [SEND_IMMEDIATE, 77, 0]]), link.value(0)),
         ([OK, OK], 1234)
     );
-    assert_eq!(rig.rx.parts().0.try_incoming().unwrap().unwrap().immediate(), Some(77));
+    assert_eq!(link.rx.parts().0.try_incoming().unwrap().unwrap().immediate(), Some(77));
 }
 
 #[test]
 fn the_window_is_not_trusted() {
     assert_eq!(
-        Rig::new(Protocol::Signal, "Ll").run([[RECV, 16, LONG], [SEND, 4, 0]]),
+        ScriptedLink::new(Protocol::Signal, "Ll").run([[RECV, 16, LONG], [SEND, 4, 0]]),
         [UNUSABLE; 2]
     );
     // The number of slots, their size, the first epoch, the peer's session and a length.
@@ -195,20 +197,20 @@ fn the_window_is_not_trusted() {
         (512, 3001, CORRUPT),
     ];
     for (offset, word, status) in damages {
-        let mut rig = Rig::new(Protocol::LL, "Ll");
+        let mut link = ScriptedLink::new(Protocol::LL, "Ll");
         if status == CORRUPT {
-            rig.tx.send(b"soon spoilt").unwrap();
+            link.tx.send(b"soon spoilt").unwrap();
         }
-        rig.inbox.store(offset, word).unwrap();
-        assert_eq!(rig.run([[RECV, 4096, LONG]; 2]), [status; 2], "word at {offset}");
+        link.inbox.store(offset, word).unwrap();
+        assert_eq!(link.run([[RECV, 4096, LONG]; 2]), [status; 2], "word at {offset}");
     }
 
-    let mut rig = Rig::new(Protocol::LL, "Ll");
-    rig.start(&[[SEND, 0, 0], [RECV, 16, LONG]]);
-    rig.rx.recv_vec().unwrap();
-    rig.inbox.fill(0, 512, 0).unwrap();
-    rig.end.wait().unwrap();
-    assert_eq!(rig.steps.load(20 + 12), Ok(WIPED));
+    let mut link = ScriptedLink::new(Protocol::LL, "Ll");
+    link.start(&[[SEND, 0, 0], [RECV, 16, LONG]]);
+    link.rx.recv_vec().unwrap();
+    link.inbox.fill(0, 512, 0).unwrap();
+    link.end.wait().unwrap();
+    assert_eq!(link.steps.load(20 + 12), Ok(WIPED));
 }
 
 #[test]
@@ -220,13 +222,12 @@ fn a_rank_that_leaves_ends_the_group() {
     let gpu = Gpu::open(0).unwrap();
     let kernel = gpu.compile(SOURCE, "meet").unwrap();
     for aborts in [true, false] {
-        let (memory, statuses) = (gpu.zeros(4096).unwrap(), gpu.pinned(24).unwrap());
+        let memory = gpu.zeros(4096).unwrap();
+        let statuses = gpu.pinned(24).unwrap();
         assert_eq!((memory.len(), memory.is_empty()), (4096, false));
         statuses.fill(0, 24, u32::MAX).unwrap();
-        let (meeting, mut stream) = (
-            Meeting(memory.address(), statuses.address(), 1, aborts.into()),
-            gpu.stream().unwrap(),
-        );
+        let meeting = Meeting(memory.address(), statuses.address(), 1, aborts.into());
+        let mut stream = gpu.stream().unwrap();
         // SAFETY: the kernel takes a meeting, and the stream ends before the memory.
         let mut launch = |blocks| unsafe { stream.launch(&kernel, blocks, 64, &meeting) };
         assert_eq!(launch(gpu.info().multiprocessors + 1).unwrap_err().kind(), ErrorKind::Usage);

@@ -43,7 +43,10 @@ __global__ void follow(Script script) {
                 rx.release();
             }
         }
-        if (threadIdx.x == 0) step->status = u32(status), step->value = value;
+        if (threadIdx.x == 0) {
+            step->status = u32(status);
+            step->value = value;
+        }
     }
 }
 
@@ -55,6 +58,7 @@ struct Meeting {
     u32 leaver, aborts;
 };
 
+// Three ranks exchange twice, and one of them leaves in between.
 __global__ void meet(Meeting meeting) {
     __shared__ __align__(16) char from[3 * 16], to[3 * 16];
     AllToAll<> group({meeting.memory, 3, 16}, blockIdx.x);

@@ -32,7 +32,7 @@ struct Place {
 
 const Place& place();
 // Waits for the rest of the warp, or of the block, and returns what each of those threads gave.
-const unsigned long long* meet(bool whole_block, unsigned long long value);
+const unsigned long long* sync(bool whole_block, unsigned long long value);
 // Queues a 16 B store until the warp's other lanes have made theirs.
 void store_later(char* to, unsigned long long low, unsigned long long high);
 void flush_stores();
@@ -59,24 +59,24 @@ struct __align__(16) float4 {
     float x, y, z, w;
 };
 
-inline void __syncwarp() { emulator::meet(false, 0); }
-inline void __syncthreads() { emulator::meet(true, 0); }
+inline void __syncwarp() { emulator::sync(false, 0); }
+inline void __syncthreads() { emulator::sync(true, 0); }
 
 inline bool __syncthreads_or(bool holds) {
-    const auto* all = emulator::meet(true, holds);
+    const auto* all = emulator::sync(true, holds);
     for (unsigned thread = 0; thread < blockDim.x; thread++) holds |= all[thread];
     return holds;
 }
 
 inline bool __all_sync(unsigned, bool holds) {
-    const auto* all = emulator::meet(false, holds);
+    const auto* all = emulator::sync(false, holds);
     for (unsigned lane = 0; lane < 32; lane++) holds &= all[lane];
     return holds;
 }
 
 template <class T>
 T __shfl_sync(unsigned, T value, unsigned lane) {
-    return T(emulator::meet(false, value)[lane % 32]);
+    return T(emulator::sync(false, value)[lane % 32]);
 }
 
 inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned flip) {
@@ -124,7 +124,7 @@ struct System {
     static u64 load_acquire(const char* from) { return __atomic_load_n(word<u64>(from), __ATOMIC_ACQUIRE); }
 
     static detail::Chunk load_if(bool wanted, const char* from) {
-        // What a lane that does not take part gets: as in a register, whatever it last loaded.
+        // A lane that skips the load gets what it loaded last, as it would from a register.
         static thread_local detail::Chunk last[1024];
         if (!wanted) return last[threadIdx.x];
         const u64 high = load_acquire((char*)&word<detail::Chunk>(from)->high);

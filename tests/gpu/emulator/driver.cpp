@@ -35,10 +35,10 @@ struct Kernel {
     void (*run)(const void* argument);
 };
 
-// Threads that wait for each other. Values alternate between two rows, since a thread may reach
-// the next meeting before the others have left this one.
-struct Meeting {
-    unsigned arrived = 0, held = 0;
+// A barrier at which each thread also leaves a value for the others. The values alternate between two
+// rows by `generation`, since a thread may arrive again before the others have read the last row.
+struct Barrier {
+    unsigned arrived = 0, generation = 0;
     u64 values[2][1024];
 };
 
@@ -47,9 +47,9 @@ struct Fibre {
     std::unique_ptr<char[]> stack{new char[STACK]};
     jmp_buf registers;
     bool started = false, ended = false;
-    // The meeting that it waits at, and how many of those had been held when it came.
-    const Meeting* waits = nullptr;
-    unsigned held = 0;
+    // The barrier that it waits at, and that barrier's generation when it arrived.
+    const Barrier* waits = nullptr;
+    unsigned generation = 0;
 };
 
 struct Store {
@@ -62,7 +62,7 @@ struct Block {
     const void* argument;
     std::vector<Fibre> fibres;
     // One for each warp, and the last for the block.
-    std::vector<Meeting> meetings;
+    std::vector<Barrier> barriers;
     std::vector<Store> stores;
     Fibre* current;
     jmp_buf scheduler;
@@ -92,22 +92,24 @@ void resume(Fibre& fibre) {
 }
 
 void run_block(const Kernel* kernel, const void* argument, unsigned index, unsigned blocks, unsigned threads) {
-    Block own{kernel, argument, std::vector<Fibre>(threads), std::vector<Meeting>(threads / 32 + 1), {}, {}, {}};
+    Block own{kernel, argument, std::vector<Fibre>(threads), std::vector<Barrier>(threads / 32 + 1), {}, {}, {}};
     block = &own;
     for (unsigned thread = 0; thread < threads; thread++) {
         own.fibres[thread].place = {{thread}, {index}, {threads}, {blocks}};
     }
     for (unsigned left = threads, pass = 1; left != 0; pass++) {
         for (unsigned warp = 0; warp < threads / 32; warp++) {
-            // Decided beforehand, so that a warp's lanes leave a meeting together.
+            // Decided beforehand, so that a warp's lanes leave a barrier together.
             bool ready[32];
             for (unsigned lane = 0; lane < 32; lane++) {
                 const Fibre& fibre = own.fibres[warp * 32 + lane];
-                ready[lane] = !fibre.ended && (!fibre.waits || fibre.waits->held != fibre.held);
+                ready[lane] = !fibre.ended && (!fibre.waits || fibre.waits->generation != fibre.generation);
             }
             for (unsigned lane = 32; lane-- != 0;) {
                 Fibre& fibre = own.fibres[warp * 32 + lane];
-                if (ready[lane]) resume(fibre), left -= fibre.ended;
+                if (!ready[lane]) continue;
+                resume(fibre);
+                left -= fibre.ended;
             }
             emulator::flush_stores();
         }
@@ -141,15 +143,20 @@ int release(void* pointer) {
 
 const emulator::Place& emulator::place() { return block->current->place; }
 
-const u64* emulator::meet(bool whole_block, u64 value) {
+const u64* emulator::sync(bool whole_block, u64 value) {
     Fibre& fibre = *block->current;
-    const unsigned thread = fibre.place.thread.x, count = whole_block ? block->fibres.size() : 32;
-    Meeting& meeting = whole_block ? block->meetings.back() : block->meetings[thread / 32];
-    fibre.waits = &meeting, fibre.held = meeting.held;
-    meeting.values[meeting.held % 2][thread % count] = value;
-    if (++meeting.arrived == count) meeting.arrived = 0, meeting.held++;
+    const unsigned thread = fibre.place.thread.x;
+    const unsigned count = whole_block ? block->fibres.size() : 32;
+    Barrier& barrier = whole_block ? block->barriers.back() : block->barriers[thread / 32];
+    fibre.waits = &barrier;
+    fibre.generation = barrier.generation;
+    barrier.values[barrier.generation % 2][thread % count] = value;
+    if (++barrier.arrived == count) {
+        barrier.arrived = 0;
+        barrier.generation++;
+    }
     if (!_setjmp(fibre.registers)) _longjmp(block->scheduler, 1);
-    return block->current->waits->values[block->current->held % 2];
+    return block->current->waits->values[block->current->generation % 2];
 }
 
 void emulator::store_later(char* to, u64 low, u64 high) { block->stores.push_back({to, low, high}); }
