@@ -22,7 +22,7 @@ macro_rules! source {
 pub(super) use source;
 
 /// Each header, under the name that its `#include` uses.
-const HEADERS: [(&CStr, &str); 9] = [
+const HEADERS: [(&CStr, &str); 10] = [
     (c"dataflag.cuh", source!("dataflag.cuh")),
     (c"dataflag/group.cuh", source!("dataflag/group.cuh")),
     (c"dataflag/link.cuh", source!("dataflag/link.cuh")),
@@ -32,6 +32,7 @@ const HEADERS: [(&CStr, &str); 9] = [
     (c"codecs.cuh", source!("dataflag/codecs.cuh")),
     (c"warp.cuh", source!("dataflag/warp.cuh")),
     (c"ptx.cuh", source!("dataflag/ptx.cuh")),
+    (c"wire.cuh", source!("dataflag/wire.cuh")),
 ];
 
 /// One kernel's machine code.

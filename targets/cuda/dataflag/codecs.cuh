@@ -33,7 +33,7 @@ struct Slot {
 };
 
 // Set in the length word of an `auto` message whose payload is raw.
-constexpr u32 RAW = 1u << 30;
+constexpr u32 RAW = wire::slot::AUTO_RAW;
 
 // Blocks of SIZE bytes that end in FLAG bytes of flag, whose last 8 B are the length word and the epoch.
 // An `ll` block is 4 B of payload and the epoch, so there an extra first block carries the length word.
@@ -70,7 +70,7 @@ struct FlaggedCodec {
 
     static DATAFLAG_FN char* address(const Slot& slot, u32 row) {
         const u32 at = row * ROW + lane() * CHUNK;
-        return (IN_AUTO && at < 64 ? slot.head : slot.body) + at;
+        return (IN_AUTO && at < wire::slot::AUTO_HEAD_SIZE ? slot.head : slot.body) + at;
     }
 
     static DATAFLAG_FN u32 tile_count(u32 len_word) {

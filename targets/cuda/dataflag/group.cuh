@@ -43,7 +43,7 @@ public:
     // If `group` or `rank` is invalid, every exchange returns Unusable.
     DATAFLAG_FN AllToAll(const Group& group, u32 rank)
         : group_(group), rank_(rank), epochs_{group.first_epoch, group.last_epoch} {
-        if (rank >= group.ranks || group.ranks > 4096 || group.capacity - 1 >= 64u << 20 ||
+        if (rank >= group.ranks || group.ranks > 4096 || group.capacity - 1 >= detail::wire::slot::MAX_SLOT_SIZE ||
             size(group.ranks, group.capacity) >> 32 != 0 || epochs_.last % 2 != 0 ||
             epochs_.current - 1 >= epochs_.last || !Protocol::sound(slot(0), true)) {
             return;

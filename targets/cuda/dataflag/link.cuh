@@ -26,18 +26,8 @@ struct Port {
 
 namespace detail {
 
-// Where everything lies in an inbox.
-namespace map {
-constexpr u32 MAGIC = 0, IDENTITY = 4, FEATURES = 8, PROTOCOL = 12, SLOTS = 16, SLOT_SIZE = 20,
-              WIDTHS = 24, START_EPOCH = 28;
-// The control block has a line for each half, with these words.
-constexpr u32 SENDER = 128, RECEIVER = 192;
-constexpr u32 SESSION = 0, COUNT = 4, COUNT_HIGH = 8, HEARTBEAT = 12, WAITING = 16, STOP = 20,
-              FAULT = 24, FAULT_COUNT = 28, FAULT_SESSION = 32;
-constexpr u32 OWN_TERMS = SENDER + 52;
-// What the peer writes.
-constexpr u32 TERMS = 260, AGREED = 268, CLOSE = 276, ABORT = 280, CREDIT = 384, RING = 512;
-}  // namespace map
+// The offsets in an inbox. Its control block has a line for each half, at SENDER and at RECEIVER.
+namespace map = wire::link;
 
 // Run now and then while a half waits. Returns a reason to stop waiting, or Ok, and bumps the half's
 // heartbeat for debuggers. LINE is the offset of the half's line in the inbox's control block.
@@ -102,42 +92,46 @@ protected:
     // Validates the geometry and keeps a private copy, which the peer cannot change. If anything is
     // wrong, `fault_` stays Unusable.
     DATAFLAG_FN explicit Half(const Port& port) : inbox_(port.inbox), outbox_(port.outbox) {
+        using namespace wire;
         if (port.size < map::RING || (u64(inbox_) | u64(outbox_)) % map::RING != 0) return;
         // Orders the counts that an earlier half of this team stored before the loads below.
         Team::sync();
         const auto word = [&](u32 at) { return Team::broadcast(from_lane(0, Scope::load(inbox_ + at))); };
         session_ = word(LINE + map::SESSION);
-        attached_ = word(map::MAGIC) == 0x474C4644u && (word(map::IDENTITY) & 0xFFFFFF) == 0x010001 &&
-                    word(map::FEATURES) == 0 && session_ >> 30 == 1;
+        constexpr u32 LINK_IDENTITY = header::FORMAT_VERSION | header::KIND_LINK << header::KIND_SHIFT;
+        attached_ = word(header::MAGIC) == header::MAGIC_WORD &&
+                    (word(header::IDENTITY) & ((1u << header::OWNER_SHIFT) - 1)) == LINK_IDENTITY &&
+                    word(header::FEATURES) == 0 && session_ >> map::MARK_SHIFT == 1;
 
-        // A direction has the weaker of the guarantees that its writer and its reader state. An end's
-        // terms have a byte for what it writes, then one for what it reads. In each, bits 0-2 are
-        // log2(atomic size / 4), and bits 4-5 the order: 1 fenced, 2 ordered, anything else none.
+        // A direction has the weaker of the guarantees that its writer and its reader state in their
+        // terms. An unknown order, 3, counts as none.
         const u32 own = word(map::OWN_TERMS);
         const u32 peer = word(map::TERMS);
         const u32 writer = LINE == map::SENDER ? own : peer;
-        const u32 reader = (LINE == map::SENDER ? peer : own) >> 8;
-        const u32 order = min_of((writer >> 4 & 3) % 3, (reader >> 4 & 3) % 3);
-        slot_.atomic = 4u << min_of(writer & 7, reader & 7);
-        slot_.ordered = order == 2;
+        const u32 reader = (LINE == map::SENDER ? peer : own) >> terms::INBOUND_SHIFT;
+        const u32 order = min_of((writer >> terms::ORDER_SHIFT & terms::ORDER_MASK) % 3,
+                                 (reader >> terms::ORDER_SHIFT & terms::ORDER_MASK) % 3);
+        slot_.atomic = 4u << min_of(writer & terms::ATOMIC_MASK, reader & terms::ATOMIC_MASK);
+        slot_.ordered = order == terms::ORDER_ORDERED;
 
-        const u32 widths = word(map::WIDTHS);
+        const u32 widths = word(header::WIDTHS);
         const u32 cache_line = widths & 0xFFFF;
-        const u32 epoch_bits = widths >> 16 & 0xFF;
-        const u32 capacity = word(map::SLOT_SIZE);
-        const u32 start = word(map::START_EPOCH);
-        slots_ = word(map::SLOTS);
+        const u32 epoch_bits = widths >> header::EPOCH_BITS_SHIFT & 0xFF;
+        const u32 capacity = word(header::SLOT_SIZE);
+        const u32 start = word(header::START_EPOCH);
+        slots_ = word(header::SLOTS);
         // Unsigned `x - 1 >= limit` refuses both 0 and anything over the limit.
-        if (!attached_ || word(map::PROTOCOL) != Protocol::WORD || !Protocol::sound(slot_, order != 0) ||
+        if (!attached_ || word(header::PROTOCOL) != Protocol::WORD ||
+            !Protocol::sound(slot_, order != terms::ORDER_NONE) ||
             (cache_line != 32 && cache_line != 64 && cache_line != 128) || epoch_bits < 2 || epoch_bits > 32 ||
-            capacity - 1 >= 64u << 20 || slots_ - 1 >= 4096) {
+            capacity - 1 >= wire::slot::MAX_SLOT_SIZE || slots_ - 1 >= wire::slot::MAX_SLOTS) {
             return;
         }
         const Strides strides = Protocol::strides(capacity);
         strides_ = {align(strides.head, cache_line), align(strides.body, cache_line)};
         const u64 size = u64(strides_.head + strides_.body) * slots_;
         epochs_.last = (~0u >> (32 - epoch_bits)) - 1;
-        if (size > 1u << 30 || map::RING + size > port.size || start - 1 >= epochs_.last ||
+        if (size > wire::slot::MAX_RING_SIZE || map::RING + size > port.size || start - 1 >= epochs_.last ||
             slots_ > epochs_.last) {
             return;
         }
@@ -176,11 +170,11 @@ protected:
         if (!session_ended(status)) return status;
         if (Team::warp() == 0 && status != Status::Wiped) {
             const u32 code_at = status == Status::Aborted ? LINE + map::STOP : map::ABORT;
-            const u32 code = (Scope::load(inbox_ + code_at) - session_ & 0xFF) << 8;
-            const u32 record = status == Status::Restarted     ? 2
-                               : status == Status::PeerAborted ? 3 | code
-                               : status == Status::Aborted     ? 4 | code
-                                                               : 7;
+            const u32 code = (Scope::load(inbox_ + code_at) - session_ & 0xFF) << wire::fault::CODE_SHIFT;
+            const u32 record = status == Status::Restarted     ? wire::fault::RESTARTED
+                               : status == Status::PeerAborted ? wire::fault::PEER_ABORTED | code
+                               : status == Status::Aborted     ? wire::fault::ABORTED | code
+                                                               : wire::fault::CORRUPT;
             Scope::store(inbox_ + LINE + map::FAULT, record);
             Scope::store(inbox_ + LINE + map::FAULT_COUNT, u32(count_));
             Scope::store(inbox_ + LINE + map::FAULT_SESSION, session_);

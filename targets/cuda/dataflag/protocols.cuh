@@ -27,7 +27,8 @@ struct Blocks : CodecProtocol<Blocks<SIZE, FLAG, IN_AUTO>> {
     static_assert((SIZE == 8 && FLAG == 4) || (SIZE >= 16 && SIZE <= 512 && !(SIZE & (SIZE - 1)) &&
                                                FLAG >= 8 && FLAG % 8 == 0 && FLAG <= SIZE / 2),
                   "a block is a power of two from 16 to 512 B, and its flag a multiple of 8 B");
-    static constexpr u32 WORD = 1 | FLAG / 4 << 8 | SIZE << 16;
+    static constexpr u32 WORD = wire::slot::PROTOCOL_FLAGGED | FLAG / 4 << wire::slot::FLAG_WORDS_SHIFT |
+                                SIZE << wire::slot::BLOCK_SIZE_SHIFT;
 
     template <class Plan>
     using Codec = FlaggedCodec<SIZE, FLAG, IN_AUTO, typename Plan::Scope, Plan::ROWS>;
@@ -63,13 +64,14 @@ using Tff = Flagged<512, 32>;
 
 // Raw payload, and a checksum of every byte for each batch of 2 KiB.
 struct Checksum : detail::CodecProtocol<Checksum> {
-    static constexpr u32 WORD = 2;
+    static constexpr u32 WORD = detail::wire::slot::PROTOCOL_CHECKSUM;
 
     template <class Plan>
     using Codec = detail::ChecksumCodec<typename Plan::Scope>;
 
     static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
-        return {16 + detail::div_ceil(capacity, 2048) * 8, capacity};
+        using namespace detail::wire::slot;
+        return {CHECKSUM_SUMS + detail::div_ceil(capacity, CHECKSUM_BATCH) * 8, capacity};
     }
 
     template <class Plan>
@@ -80,13 +82,14 @@ struct Checksum : detail::CodecProtocol<Checksum> {
 
 // Raw payload over memory that the receiver preset to a sentinel.
 struct Sentinel : detail::CodecProtocol<Sentinel> {
-    static constexpr u32 WORD = 4;
+    static constexpr u32 WORD = detail::wire::slot::PROTOCOL_SENTINEL;
 
     template <class Plan>
     using Codec = detail::SentinelCodec<typename Plan::Scope, Plan::ROWS>;
 
     static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
-        return {4 + detail::div_ceil(capacity, 512) * 4, detail::align(capacity, 512)};
+        using namespace detail;
+        return {wire::slot::SENTINEL_MASKS + div_ceil(capacity, ROW) * 4, align(capacity, ROW)};
     }
 
     template <class Plan>
@@ -102,14 +105,15 @@ struct Sentinel : detail::CodecProtocol<Sentinel> {
 
 // Payload, a fence, and a separate flag that also carries a 32-bit value.
 struct Signal : detail::ProtocolDefaults {
-    static constexpr u32 WORD = 5;
+    static constexpr u32 WORD = detail::wire::slot::PROTOCOL_SIGNAL;
     // Offsets in the head: the value, and the flag, which is the length and the epoch in one access.
-    static constexpr u32 VALUE = 4, FLAG = 8;
+    static constexpr u32 VALUE = detail::wire::slot::SIGNAL_VALUE, FLAG = detail::wire::slot::SIGNAL_LEN;
+    static constexpr u32 HEAD_SIZE = detail::wire::slot::SIGNAL_HEAD_SIZE;
 
     template <class Plan>
     using Raw = detail::RawCodec<typename Plan::Scope, Plan::ROWS>;
 
-    static __host__ __device__ constexpr detail::Strides strides(u32 capacity) { return {16, capacity}; }
+    static __host__ __device__ constexpr detail::Strides strides(u32 capacity) { return {HEAD_SIZE, capacity}; }
 
     static DATAFLAG_FN bool sound(const detail::Slot&, bool fenced) { return fenced; }
 
@@ -182,7 +186,7 @@ struct Signal : detail::ProtocolDefaults {
 
     template <class Plan>
     static DATAFLAG_FN void scrub(const detail::Slot& slot) {
-        detail::fill<Plan>(slot.head, 16, 0);
+        detail::fill<Plan>(slot.head, HEAD_SIZE, 0);
     }
 };
 
@@ -190,11 +194,11 @@ struct Signal : detail::ProtocolDefaults {
 // flagged message whose length word has the RAW bit. The head holds the first 64 B of flagged blocks.
 // The body holds raw payload, the other flagged blocks, and an area that only links without a fence use.
 struct Auto : detail::ProtocolDefaults {
-    static constexpr u32 WORD = 6;
+    static constexpr u32 WORD = detail::wire::slot::PROTOCOL_AUTO;
 
     static __host__ __device__ constexpr detail::Strides strides(u32 capacity) {
         const u32 areas = flagged_size(capacity) + Sentinel::strides(capacity).head;
-        return {HEAD_SIZE, detail::align(capacity, 512) + detail::align(areas, 512)};
+        return {HEAD_SIZE, detail::align(capacity, detail::ROW) + detail::align(areas, detail::ROW)};
     }
 
     static DATAFLAG_FN bool sound(const detail::Slot&, bool fenced) { return fenced; }
@@ -276,7 +280,9 @@ struct Auto : detail::ProtocolDefaults {
 private:
     using LineBlocks = detail::Blocks<64, 8, true>;
     using LlBlocks = detail::Blocks<8, 4, true>;
-    static constexpr u32 HEAD_SIZE = 64, MAX_FLAGGED = 5120, ORDERED_LIMIT = 1024;
+    static constexpr u32 HEAD_SIZE = detail::wire::slot::AUTO_HEAD_SIZE;
+    static constexpr u32 MAX_FLAGGED = detail::wire::slot::AUTO_MAX_FLAGGED;
+    static constexpr u32 ORDERED_LIMIT = 1024;
 
     // The bytes of the body that are set aside for flagged blocks.
     static __host__ __device__ constexpr u32 flagged_size(u32 capacity) {
@@ -301,7 +307,7 @@ private:
 
     // The slot with its body moved on to the area for flagged blocks.
     static DATAFLAG_FN detail::Slot flagged_slot(detail::Slot slot) {
-        slot.body += detail::align(slot.capacity, 512);
+        slot.body += detail::align(slot.capacity, detail::ROW);
         return slot;
     }
 };

@@ -58,7 +58,7 @@ struct RawCodec {
     }
 };
 
-constexpr u32 SENTINEL = 0xFFF7DA7Au;
+using wire::slot::SENTINEL;
 
 // Whether `word` is data: not the sentinel, and not the zero or all ones of blank memory.
 DATAFLAG_FN bool has_arrived(u32 word) { return word != SENTINEL && word + 1 > 1; }
@@ -85,7 +85,7 @@ DATAFLAG_FN Chunk zero_padded(Chunk chunk, u32 offset, u32 len) {
 // the epoch, so stale or misplaced words change the sum, and lanes can add their words in any order.
 class BatchSum {
 public:
-    DATAFLAG_FN BatchSum(u32 epoch, u32 len) : seed_(fold(fold(0x64666C67u, epoch), 0)), len_(len) {}
+    DATAFLAG_FN BatchSum(u32 epoch, u32 len) : seed_(fold(fold(wire::slot::CHECKSUM_SEED, epoch), 0)), len_(len) {}
 
     // Adds this lane's zero-padded chunk, which starts `offset` bytes into the message.
     DATAFLAG_FN void add(u32 offset, Chunk chunk) {
@@ -107,17 +107,17 @@ public:
     DATAFLAG_FN u64 total() const { return finish(sum_of_lanes(low_), sum_of_lanes(high_)); }
 
 private:
-    static constexpr u32 KEY_STEP = 0x9E3779B1u;
+    static constexpr u32 KEY_STEP = wire::slot::CHECKSUM_KEY_STEP;
 
     static DATAFLAG_FN u32 fold(u32 hash, u32 word) {
-        const u32 mixed = (hash ^ word) * 0x9E3779B1u;
+        const u32 mixed = (hash ^ word) * wire::header::FOLD_FACTOR;
         return mixed ^ mixed >> 15;
     }
 
     static DATAFLAG_FN u64 mix(u32 word, u32 key) {
         u32 x = word ^ key;
-        x = (x ^ x >> 16) * 0x85EBCA6Bu;
-        x = ((x ^ x >> 15) + key) * 0xC2B2AE35u;
+        x = (x ^ x >> 16) * wire::slot::CHECKSUM_MIX_1;
+        x = ((x ^ x >> 15) + key) * wire::slot::CHECKSUM_MIX_2;
         const u32 y = x ^ x >> 16;
         return pack(y, y * x);
     }
@@ -138,7 +138,7 @@ private:
 // bytes, the length and the epoch (16 B), and then each batch's sum (8 B). No order is needed.
 template <class Scope>
 struct ChecksumCodec {
-    static constexpr u32 ROWS = 4;
+    static constexpr u32 ROWS = wire::slot::CHECKSUM_BATCH / ROW;
     using Raw = RawCodec<Scope, ROWS>;
     static constexpr u32 TILE_PAYLOAD = Raw::TILE_PAYLOAD;
 
@@ -170,7 +170,7 @@ struct ChecksumCodec {
         for (u32 r = 0; r < ROWS; r++) tile.rows[r] = zero_padded(tile.rows[r], Raw::offset(index, r), len);
         Raw::store(tile, slot, index, len);
         const u64 total = sum(tile, slot.epoch, index, len);
-        if (len != 0) Scope::store(slot.head + CHUNK + 8 * index, total);
+        if (len != 0) Scope::store(slot.head + wire::slot::CHECKSUM_SUMS + 8 * index, total);
         const Chunk head{BatchSum(slot.epoch, len).empty(), pack(len, slot.epoch)};
         Scope::store_if(lane() == 0 && index == 0, slot.head, head);
     }
@@ -211,8 +211,7 @@ struct ChecksumCodec {
 // The slot's head is a table: the length word, then each row's mask.
 template <class Scope, u32 ROWS>
 struct SentinelCodec {
-    static constexpr u32 LEN_MARK = 1u << 30;
-    static constexpr u32 FIRST_MASK = 0x5A5A5A00u;
+    static constexpr u32 LEN_MARK = wire::slot::SENTINEL_LEN_MARK;
     using Raw = RawCodec<Scope, ROWS>;
     static constexpr u32 TILE_PAYLOAD = Raw::TILE_PAYLOAD;
 
@@ -267,7 +266,7 @@ struct SentinelCodec {
         for (u32 r = 0; r < ROWS; r++) {
             // Find a mask. Each of a row's 128 words rules out one at most, so 129 tries are enough.
             const u32 offset = Raw::offset(index, r);
-            u32 mask = FIRST_MASK;
+            u32 mask = wire::slot::SENTINEL_FIRST_MASK;
             while (!all_lanes(probes_arrived(slot, tile.rows[r], offset, len, mask))) mask++;
             if (lane() == r + 1) entry = mask;
             tile.rows[r] = masked(slot, tile.rows[r], mask);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ptx.cuh"
+#include "wire.cuh"
 
 namespace dataflag {
 

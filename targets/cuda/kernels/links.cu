@@ -121,7 +121,7 @@ __device__ __forceinline__ u32 pattern(u32 key, u32 index) {
     const u32 word = scramble(key + index * 0x9E3779B1u);
     if (word & 3) return word;
     const u32 special = word & 4 ? detail::SENTINEL : word & 8 ? 0 : word & 16 ? ~0u : word >> 24;
-    return special ^ (word & 32 ? 0x5A5A5A00u : 0);
+    return special ^ (word & 32 ? detail::wire::slot::SENTINEL_FIRST_MASK : 0);
 }
 
 // Writes the message that `key` names, XORed with `flip`.
