@@ -133,8 +133,8 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     /// Reads `peer`'s message of this epoch into the stage, and returns its length.
     fn try_line(&mut self, peer: usize) -> Outcome<Option<usize>, W> {
         for _ in 0..=self.spins {
-            let halves = &mut self.peers[lane_index(self.member.rank, peer)].lla2a;
-            let Some((_, reader)) = halves else { break };
+            let slots = &mut self.peers[lane_index(self.member.rank, peer)].lla2a;
+            let Some((_, reader)) = slots else { break };
             let read = reader.try_read(&mut self.member.stage.0);
             let read = read.map_err(|error| self.broken(peer, error))?;
             if read.is_some() {

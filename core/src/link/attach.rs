@@ -9,11 +9,12 @@
 //!    writes to one address keep their order, so a word that shows it has nothing older behind it.
 //! 3. *Ready*: empty the own slots, say so, and wait for the peer to say so.
 
+use super::wash;
 use super::{Config, Header, Receiver, Ring, Sender, Side, Terms};
 use super::{half::Half, header::short};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
-use crate::window::{Order, Window};
+use crate::window::Window;
 use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, HeaderError, Stall, word};
 use core::marker::PhantomData;
@@ -373,23 +374,20 @@ impl<W: Window, P: Choice> Attach<W, P> {
             outbox.store(wire::ABORT, 0)?;
             // Clear them before writing `READY`. Pairs with the peer's `complete` below.
             outbox.fence()?;
-            if sending.guarantees().order() == Order::None {
-                outbox.fill(wire::CREDIT, end - wire::CREDIT, session)?;
-                outbox.notify()?;
-            }
+            wash::send(outbox, sending.guarantees(), wire::CREDIT..end, session)?;
             progress.stage = Stage::Agreed;
             progress.washed = wire::CREDIT;
         }
         if progress.stage == Stage::Agreed {
-            while receiving.guarantees().order() == Order::None && progress.washed < end {
-                if inbox.load(progress.washed)? != session {
-                    return Ok(false);
-                }
-                progress.washed += 4;
+            if !wash::has_arrived(
+                inbox,
+                receiving.guarantees(),
+                &mut progress.washed,
+                end,
+                session,
+            )? {
+                return Ok(false);
             }
-            // See all of the wash before overwriting it. No barrier pairs with this: the wash
-            // relies only on writes to one address keeping their order.
-            inbox.acquire()?;
             inbox.store(wire::CREDIT, 0)?;
             inbox.fill(wire::SENDER + wire::COUNT, wire::FAULT - wire::COUNT, 0)?;
             inbox.fill(wire::RECEIVER + wire::COUNT, wire::FAULT - wire::COUNT, 0)?;

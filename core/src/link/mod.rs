@@ -29,6 +29,7 @@ mod sender;
 mod status;
 #[cfg(feature = "embedded-io")]
 mod stream;
+pub(crate) mod wash;
 
 pub use crate::{ring::Layout, side::Side};
 pub use asynch::AsyncWait;

@@ -1,6 +1,6 @@
-//! Joining with one peer: a link, LLA2A halves that hold nothing of a former life, and votes.
+//! Joining with one peer: a link, LLA2A slots that hold nothing of a former life, and votes.
 //!
-//! Once the link is attached, the peer has left any former session. The halves are emptied then,
+//! Once the link is attached, the peer has left any former session. The slots are emptied then,
 //! after a wash where nothing can drain writes, and an empty message tells the peer so.
 
 use super::Peer;
@@ -8,10 +8,10 @@ use super::record::{Records, Vote};
 use crate::group::agree::Agreement;
 use crate::group::layout::Areas;
 use crate::group::{Call, Failure, Layout};
-use crate::link::{self, Attach, Config, Receiver, Sender, Side};
+use crate::link::{self, Attach, Config, Receiver, Sender, Side, wash};
 use crate::protocol::{Choice, Ll};
 use crate::ring::{Reader, Writer};
-use crate::window::{Order, Window};
+use crate::window::Window;
 use crate::{Error, Fault};
 
 /// A peer that this rank is joining with.
@@ -171,10 +171,7 @@ impl<W: Window, P: Choice> Meeting<W, P> {
         extended: bool,
     ) -> Result<Attached<W, P>, Error<W::Error>> {
         let session = link::Status::read(&self.inbox.link)?.session.ok_or(broken(Fault::Wiped))?;
-        if tx.guarantees().order() == Order::None {
-            self.outbox.lla2a.fill(0, self.outbox.lla2a.size(), session)?;
-            self.outbox.lla2a.notify()?;
-        }
+        wash::send(&self.outbox.lla2a, tx.guarantees(), 0..self.outbox.lla2a.size(), session)?;
         let inbox = self.inbox.records.clone();
         let outbox = self.outbox.records.clone();
         Ok(Attached {
@@ -216,17 +213,13 @@ impl<W: Window, P: Choice> Stage<W, P> {
 }
 
 impl<W: Window, P: Choice> Attached<W, P> {
-    /// Empties the peer's LLA2A `halves` once no older write can land in them, and says whether it has.
-    fn empty_lla2a(&mut self, halves: &W, layout: &Layout) -> Result<bool, W::Error> {
-        while self.rx.guarantees().order() == Order::None && self.washed < halves.size() {
-            if halves.load(self.washed)? != self.records.session {
-                return Ok(false);
-            }
-            self.washed += 4;
+    /// Empties the peer's LLA2A `slots` once no older write can land in them, and says whether it has.
+    fn empty_lla2a(&mut self, slots: &W, layout: &Layout) -> Result<bool, W::Error> {
+        let Self { rx, washed, records, .. } = self;
+        if !wash::has_arrived(slots, rx.guarantees(), washed, slots.size(), records.session)? {
+            return Ok(false);
         }
-        // Orders the reads of the peer's wash before the zeros that go over it.
-        halves.acquire()?;
-        self.lla2a = match Reader::new(halves.clone(), &layout.lla2a(), self.rx.guarantees()) {
+        self.lla2a = match Reader::new(slots.clone(), &layout.lla2a(), self.rx.guarantees()) {
             Err(Error::Window(error)) => return Err(error),
             // Only a rank that asks for LLA2A needs it to be sound.
             reader => reader.ok(),

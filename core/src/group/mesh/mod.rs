@@ -58,7 +58,7 @@ pub(super) struct Peer<W, P> {
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
     Idle,
-    /// In an operation. A rank that begins another from here has leaked the first half done.
+    /// In an operation. A rank that begins another from here has leaked the first one unfinished.
     Busy,
     Failed(Failure),
 }
