@@ -9,8 +9,9 @@
 //!
 //! | layer | job |
 //! |---|---|
-//! | [`epoch`], [`block`], [`checksum`], [`sentinel`] | the arithmetic of the proofs |
+//! | [`epoch`], [`block`] | epochs, and blocks that end in one |
 //! | [`window`] | memory that a peer can see, and what the hardware promises about it |
+//! | [`sentinel`], [`checksum`] | the two proofs for raw payload |
 //! | [`foreign`] | reading blocks that existing hardware writes in a layout of its own |
 //! | [`protocol`], [`ring`] | the proofs on a ring of slots, with flow control left to you |
 //! | [`link`] | a duplex link: header, attach and restart, credits, byte streams |

@@ -1,7 +1,7 @@
 //! The protocol as a type parameter.
 
-use super::Protocol;
-use crate::{block::Shape, ring::Layout};
+use super::{Protocol, layout::Layout};
+use crate::block::Shape;
 
 mod sealed {
     pub trait Sealed {

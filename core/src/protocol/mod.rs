@@ -7,6 +7,7 @@ mod auto;
 mod checksum;
 mod choice;
 mod flagged;
+pub(crate) mod layout;
 mod markers;
 mod proof;
 mod sentinel;

@@ -3,7 +3,7 @@
 use super::Layout;
 use crate::protocol::{Choice, Message, Proof, Slot, Strides};
 use crate::window::{Guarantees, Window};
-use crate::{Error, epoch::Tracker};
+use crate::{Error, Setting, epoch::Tracker};
 
 /// A ring's validated geometry, kept privately, and the slot and epoch of its next message.
 ///
@@ -30,6 +30,25 @@ impl Geometry {
     #[inline(always)]
     const fn new(layout: &Layout, strides: Strides) -> Self {
         Self { strides, capacity: layout.slot_size as u32, slots: layout.slots as u16 }
+    }
+}
+
+impl Layout {
+    /// Fails, naming the first setting that differs, unless `header` is this layout.
+    #[inline(always)]
+    pub(crate) fn insist<E>(&self, header: &Self) -> Result<(), Error<E>> {
+        if self.protocol.to_word() != header.protocol.to_word() {
+            return Err(Error::ProtocolMismatch { ours: self.protocol, header: header.protocol });
+        }
+        let same = |setting, ours: u32, header: u32| match ours == header {
+            true => Ok(()),
+            false => Err(Error::Mismatch { setting, ours, header }),
+        };
+        same(Setting::Slots, self.slots as u32, header.slots as u32)?;
+        same(Setting::SlotSize, self.slot_size as u32, header.slot_size as u32)?;
+        same(Setting::CacheLine, self.cache_line as u32, header.cache_line as u32)?;
+        same(Setting::EpochBits, self.epoch_bits.into(), header.epoch_bits.into())?;
+        same(Setting::StartEpoch, self.start_epoch, header.start_epoch)
     }
 }
 

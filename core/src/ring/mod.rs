@@ -23,10 +23,9 @@
 //! ```
 
 mod cursor;
-mod layout;
 
+pub use crate::protocol::layout::Layout;
 pub(crate) use cursor::Cursor;
-pub use layout::Layout;
 
 use crate::protocol::{Choice, Draft, Protocol};
 use crate::window::{Guarantees, Order, Window};

@@ -1,7 +1,7 @@
-//! The geometry of a ring.
+//! The geometry of a ring of slots. Its public path is [`ring::Layout`](crate::ring::Layout).
 
-use crate::protocol::{Protocol, Strides};
-use crate::{Error, Invalid, Setting, epoch::Tracker};
+use super::{Protocol, Strides};
+use crate::{Invalid, Setting, epoch::Tracker};
 
 /// The protocol and geometry of a ring of slots. A link has one such ring each way.
 ///
@@ -71,26 +71,9 @@ impl Layout {
         }
     }
 
-    /// Fails, naming the first setting that differs, unless `header` is this layout.
-    #[inline(always)]
-    pub(crate) fn insist<E>(&self, header: &Self) -> Result<(), Error<E>> {
-        if self.protocol.to_word() != header.protocol.to_word() {
-            return Err(Error::ProtocolMismatch { ours: self.protocol, header: header.protocol });
-        }
-        let same = |setting, ours: u32, header: u32| match ours == header {
-            true => Ok(()),
-            false => Err(Error::Mismatch { setting, ours, header }),
-        };
-        same(Setting::Slots, self.slots as u32, header.slots as u32)?;
-        same(Setting::SlotSize, self.slot_size as u32, header.slot_size as u32)?;
-        same(Setting::CacheLine, self.cache_line as u32, header.cache_line as u32)?;
-        same(Setting::EpochBits, self.epoch_bits.into(), header.epoch_bits.into())?;
-        same(Setting::StartEpoch, self.start_epoch, header.start_epoch)
-    }
-
     /// Validates the layout. `protocol` is its own, passed in so that a constant can fold.
     #[inline(always)]
-    pub(super) const fn plan(&self, protocol: Protocol) -> Result<(Strides, Tracker), Invalid> {
+    pub(crate) const fn plan(&self, protocol: Protocol) -> Result<(Strides, Tracker), Invalid> {
         let epochs = match Tracker::new(self.epoch_bits, self.start_epoch) {
             Ok(epochs) => epochs,
             Err(invalid) => return Err(invalid),
