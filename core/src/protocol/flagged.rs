@@ -2,7 +2,7 @@
 
 use super::{Message, Part, Proof, Slot};
 use crate::block::{self, Shape};
-use crate::window::{self, Window};
+use crate::window::{self, Ram, Window};
 use crate::word;
 use core::ops::Range;
 
@@ -105,7 +105,7 @@ pub(super) fn write<W: Window>(
         // The blocks after the first lie in a row.
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= shape.payload()) {
             let at = block_at(shape, slot, index);
-            let done = ram.put_blocks(shape, at, rest, (len as u32, slot.epoch));
+            let done = write_run(shape, ram, at, rest, len as u32, slot.epoch).unwrap_or(0);
             (index, rest) = (index + done, word::split(rest, done * shape.payload()).1);
         }
     }
@@ -117,6 +117,67 @@ pub(super) fn write<W: Window>(
         put(shape, window, slot, index, &[], 0)?;
     }
     Ok(())
+}
+
+/// Evaluates `$body` with `$constant` set to `$shape`, if that is a named shape of 32 B or more.
+macro_rules! if_wide {
+    ($shape:ident as $constant:ident => $body:expr) => {
+        if_wide!($shape as $constant => $body; LINE LL128 TFF)
+    };
+    ($shape:ident as $constant:ident => $body:expr; $($named:ident)+) => {
+        match $shape {
+            $(Shape::$named => {
+                const $constant: Shape = Shape::$named;
+                $body
+            })+
+            _ => None,
+        }
+    };
+}
+
+/// Writes the whole payloads of `data` as consecutive blocks at `at`, and returns how many.
+///
+/// This is [`put`] in a tight loop with wide copies. Where there are none, it writes nothing.
+#[inline(always)]
+fn write_run(
+    shape: Shape,
+    ram: Ram<'_>,
+    at: usize,
+    data: &[u8],
+    len: u32,
+    epoch: u32,
+) -> Option<usize> {
+    if_wide!(shape as SHAPE => {
+        let payloads = data.as_chunks::<{ SHAPE.payload() }>().0;
+        let run = ram.part(at, payloads.len().saturating_mul(SHAPE.size()))?;
+        run.with_wide_copies(#[inline(always)] move |wide| {
+            let slot = Slot::ordered(0, 0, SHAPE.payload(), epoch);
+            for (index, (block, payload)) in wide.chunks(SHAPE.size()).zip(payloads).enumerate() {
+                run.prefetch_ahead(index * SHAPE.size(), SHAPE.size(), run.size());
+                let Ok(()) = put(SHAPE, &block, &slot, 0, payload, len);
+            }
+            payloads.len()
+        })
+    })
+}
+
+/// Like [`write_run`], but fills `buf` from the blocks at `at`, up to the first that is missing.
+#[inline(always)]
+fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -> Option<usize> {
+    if_wide!(shape as SHAPE => {
+        let payloads = buf.as_chunks_mut::<{ SHAPE.payload() }>().0;
+        let run = ram.part(at, payloads.len().saturating_mul(SHAPE.size()))?;
+        run.with_wide_copies(#[inline(always)] move |wide| {
+            let slot = Slot::ordered(0, 0, SHAPE.payload(), epoch);
+            let mut done = 0;
+            for (block, payload) in wide.chunks(SHAPE.size()).zip(payloads) {
+                let Ok(true) = is_readable(SHAPE, &block, &slot, 0, SHAPE.payload()) else { break };
+                let Ok(()) = block.read(0, payload);
+                done += 1;
+            }
+            done
+        })
+    })
 }
 
 /// Writes a message with no payload whose length word is `announced`.
@@ -149,6 +210,29 @@ pub(super) fn poll<W: Window>(
     Ok(Some(Message { len, value: 0 }))
 }
 
+/// Whether block `index` of a message of `len` bytes has arrived, so that its payload may be read.
+#[inline(always)]
+fn is_readable<W: Window>(
+    shape: Shape,
+    window: &W,
+    slot: &Slot,
+    index: usize,
+    len: usize,
+) -> Result<bool, W::Error> {
+    if flag(shape, window, slot, index)? != slot.epoch {
+        return Ok(false);
+    }
+    // `ll` pads its last 16 B line with an empty block, which must land before the slot is scrubbed.
+    if shape.length_blocks() == 1
+        && index * shape.payload() >= len
+        && flag(shape, window, slot, index | 1)? != slot.epoch
+    {
+        return Ok(false);
+    }
+    // Read the flag before the payload. Pairs with the release in `put`.
+    window.acquire().map(|()| true)
+}
+
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn read<W: Window>(
     shape: Shape,
@@ -161,18 +245,7 @@ pub(super) fn read<W: Window>(
     let (wanted, payload) = (buf.len(), shape.payload());
     let mut index = shape.length_blocks() + offset / payload;
     let (mut skip, mut rest) = (offset % payload, buf);
-    while !rest.is_empty() {
-        if flag(shape, window, slot, index)? != slot.epoch {
-            break;
-        }
-        // The padding half of the last line must have landed too, before the slot is scrubbed.
-        if shape.length_blocks() == 1
-            && index * payload >= len
-            && flag(shape, window, slot, index | 1)? != slot.epoch
-        {
-            break;
-        }
-        window.acquire()?;
+    while !rest.is_empty() && is_readable(shape, window, slot, index, len)? {
         let at = block_at(shape, slot, index);
         let (piece, after) = rest.split_at_mut((payload - skip).min(rest.len()));
         // The same read twice: the first has a constant length.
@@ -183,7 +256,8 @@ pub(super) fn read<W: Window>(
         }
         (index, skip, rest) = (index + 1, 0, after);
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= payload) {
-            let done = ram.take_blocks(shape, block_at(shape, slot, index), rest, slot.epoch);
+            let at = block_at(shape, slot, index);
+            let done = read_run(shape, ram, at, rest, slot.epoch).unwrap_or(0);
             (index, rest) = (index + done, word::range_mut(rest, done * payload, usize::MAX));
         }
     }

@@ -48,7 +48,7 @@ pub(super) fn write<W: Window>(
     let (start, (blocks, rest)) = (slot.body + offset, data.as_chunks::<BLOCK>());
     for (index, block) in blocks.iter().enumerate() {
         if let Some(ram) = window::cached_ram(window) {
-            ram.prefetch_ahead(start, index * BLOCK, BLOCK, data.len());
+            ram.prefetch_ahead(start + index * BLOCK, BLOCK, start + data.len());
         }
         table.push(window, put(window, slot, start + index * BLOCK, block)?)?;
     }

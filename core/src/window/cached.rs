@@ -83,8 +83,13 @@ impl<W: Window, C: Cache<W>> Window for Cached<W, C> {
 
     const MAX_ATOMIC: usize = W::MAX_ATOMIC;
 
-    fn size(&self) -> usize {
-        self.window.size()
+    forward! {
+        fn size(&self) -> usize;
+        fn fence(&self) -> Result<(), W::Error>;
+        fn release(&self) -> Result<(), W::Error>;
+        fn acquire(&self) -> Result<(), W::Error>;
+        fn complete(&self) -> Result<(), W::Error>;
+        fn notify(&self) -> Result<(), W::Error>;
     }
 
     fn guarantees(&self) -> Guarantees {
@@ -116,25 +121,5 @@ impl<W: Window, C: Cache<W>> Window for Cached<W, C> {
 
     fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), W::Error> {
         self.writing(offset, len, |window| window.fill(offset, len, word))
-    }
-
-    fn fence(&self) -> Result<(), W::Error> {
-        self.window.fence()
-    }
-
-    fn release(&self) -> Result<(), W::Error> {
-        self.window.release()
-    }
-
-    fn acquire(&self) -> Result<(), W::Error> {
-        self.window.acquire()
-    }
-
-    fn complete(&self) -> Result<(), W::Error> {
-        self.window.complete()
-    }
-
-    fn notify(&self) -> Result<(), W::Error> {
-        self.window.notify()
     }
 }

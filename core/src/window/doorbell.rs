@@ -102,16 +102,6 @@ impl<W: Window, B: Bell> Doorbell<W, B> {
     }
 }
 
-/// Passes methods on to the window inside.
-macro_rules! forward {
-    ($(fn $name:ident(&self $(, $argument:ident: $type:ty)*) -> $result:ty;)+) => {$(
-        #[inline(always)]
-        fn $name(&self $(, $argument: $type)*) -> $result {
-            self.window.$name($($argument),*)
-        }
-    )+};
-}
-
 impl<W: Window, B: Bell> Window for Doorbell<W, B> {
     type Error = W::Error;
 

@@ -7,6 +7,16 @@
 //!
 //! Anything else that can move words implements [`Window`].
 
+/// Implements methods of [`Window`] by calling those of `self.window`.
+macro_rules! forward {
+    ($(fn $name:ident(&self $(, $argument:ident: $type:ty)*) -> $result:ty;)+) => {$(
+        #[inline(always)]
+        fn $name(&self $(, $argument: $type)*) -> $result {
+            self.window.$name($($argument),*)
+        }
+    )+};
+}
+
 mod barrier;
 mod cached;
 mod doorbell;

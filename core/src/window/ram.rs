@@ -53,8 +53,8 @@ impl<const N: usize> Default for Memory<N> {
 /// empty bus does: reads give all ones, and writes go nowhere.
 #[derive(Clone, Copy, Debug)]
 pub struct Ram<'a> {
-    span: Span,
-    memory: PhantomData<&'a [AtomicU32]>,
+    pub(super) span: Span,
+    pub(super) memory: PhantomData<&'a [AtomicU32]>,
 }
 
 // SAFETY: every access is an atomic or inline assembly, so any thread may make one at any time.

@@ -42,4 +42,11 @@ impl Span {
     pub(super) fn part(self, offset: usize, size: usize) -> Option<Self> {
         Some(Self { base: self.range(offset, size)?, size: size & !3 })
     }
+
+    /// Its consecutive parts of `size` bytes, a multiple of 4.
+    #[inline(always)]
+    pub(super) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
+        let size = size & !3;
+        (0..self.size / size).map(move |n| Self { base: self.base.wrapping_add(n * size), size })
+    }
 }

@@ -1,84 +1,128 @@
-//! What makes RAM fast on an x86-64 host. Elsewhere these do nothing, or the plain thing.
+//! Prefetches and wide copies for RAM on an x86-64 host. Other targets go without.
 
 #![allow(unsafe_code)]
-#![cfg_attr(not(all(target_arch = "x86_64", target_feature = "sse2")), allow(unused_variables))]
+#![cfg_attr(not(all(target_arch = "x86_64", target_feature = "sse2")), allow(unused))]
 
-use super::Ram;
-use crate::block::Shape;
+use super::{Guarantees, Ram, Window};
+use core::{arch::asm, convert::Infallible};
 
-/// Returns what `$function` does for the named `$shape`, if it has a loop of its own.
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-macro_rules! by_shape {
-    ($shape:ident, $ram:ident.$at:ident, $chunks:expr, |$blocks:ident, $base:ident| $call:expr) => {
-        by_shape!($shape, $ram.$at, $chunks, |$blocks, $base| $call; LINE LL128 TFF)
-    };
-    (
-        $shape:ident, $ram:ident.$at:ident, $chunks:expr, |$blocks:ident, $base:ident| $call:expr;
-        $($named:ident)+
-    ) => {
-        $(if $shape == Shape::$named && crate::simd::has_avx2() {
-            const SIZE: usize = Shape::$named.size();
-            const PAYLOAD: usize = Shape::$named.payload();
-            let ($blocks, _) = $chunks;
-            if let Some(part) = super::Window::part(&$ram, $at, $blocks.len().saturating_mul(SIZE)) {
-                let $base = part.as_ptr();
-                return $call;
-            }
-        })+
-    };
-}
-
-impl Ram<'_> {
-    /// Starts to fetch the cache line at `offset`, which may be any number.
+impl<'a> Ram<'a> {
+    /// Starts to fetch the cache line at `offset`, which need not be inside the window.
     #[inline(always)]
     pub(crate) fn prefetch(self, offset: usize) {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        super::x86::prefetch(self.as_ptr().wrapping_add(offset));
+        // SAFETY: a prefetch accesses nothing and never faults.
+        unsafe {
+            use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(self.as_ptr().wrapping_add(offset).cast());
+        }
     }
 
-    /// Like [`Ram::prefetch`], in order to write the line.
+    /// Like [`Ram::prefetch`], but asks for ownership of the line, in order to write it.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(self, offset: usize) {
+        let address = self.as_ptr().wrapping_add(offset);
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        super::x86::prefetch_to_write(self.as_ptr().wrapping_add(offset));
+        // SAFETY: a prefetch accesses nothing and never faults.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        }
     }
 
-    /// Takes lines early for a write of `len` bytes at `at`, whose next `step` start at `done`.
+    /// In a long write that ends at `end`, prefetches the `len` bytes that lie 2 KiB after `offset`.
+    ///
+    /// Stores alone keep few cache misses in flight, and narrow stores the fewest.
     #[inline(always)]
-    pub(crate) fn prefetch_ahead(self, at: usize, done: usize, step: usize, len: usize) {
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        super::x86::prefetch_ahead(self.as_ptr().wrapping_add(at), done, step, len);
+    pub(crate) fn prefetch_ahead(self, offset: usize, len: usize, end: usize) {
+        let ahead = offset + 2048;
+        if ahead + len <= end {
+            (0..len / 64).for_each(|line| self.prefetch_to_write(ahead + line * 64));
+        }
     }
 
-    /// Writes the whole payloads of `data` as blocks from `at` on, each before its `flag` of length
-    /// and epoch. Returns how many it wrote: all, or none.
+    /// Runs `work` on this memory as a [`WideRam`], if the processor has AVX2.
+    ///
+    /// Mark `work` `#[inline(always)]`, so that it is compiled as AVX2 code.
     #[inline(always)]
-    pub(crate) fn put_blocks(
-        self,
-        shape: Shape,
-        at: usize,
-        data: &[u8],
-        flag: (u32, u32),
-    ) -> usize {
+    pub(crate) fn with_wide_copies<T>(self, work: impl FnOnce(WideRam<'a>) -> T) -> Option<T> {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        by_shape!(shape, self.at, data.as_chunks::<PAYLOAD>(), |payloads, to| {
-            // SAFETY: the blocks are a part of the window, where no slice is, and there is AVX2.
-            unsafe { super::x86::put_blocks::<SIZE, PAYLOAD>(to, payloads, flag) };
-            payloads.len()
-        });
-        0
+        if crate::simd::has_avx2() {
+            // SAFETY: the processor and the operating system support AVX2.
+            return Some(unsafe { super::x86::with_avx2(WideRam { window: self }, work) });
+        }
+        None
+    }
+}
+
+/// RAM whose copies are inline 32 B moves, for loops over pieces of one constant size.
+///
+/// One exists only where the processor has AVX2.
+#[derive(Clone, Copy)]
+pub(crate) struct WideRam<'a> {
+    window: Ram<'a>,
+}
+
+impl WideRam<'_> {
+    /// Splits the window into parts of `size` bytes. Their bounds checks fold away if it is constant.
+    #[inline(always)]
+    pub(crate) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
+        self.window.span.chunks(size).map(move |span| Self { window: Ram { span, ..self.window } })
+    }
+}
+
+impl Window for WideRam<'_> {
+    type Error = Infallible;
+
+    forward! {
+        fn size(&self) -> usize;
+        fn guarantees(&self) -> Guarantees;
+        fn load(&self, offset: usize) -> Result<u32, Infallible>;
+        fn store(&self, offset: usize, word: u32) -> Result<(), Infallible>;
+        fn fence(&self) -> Result<(), Infallible>;
+        fn release(&self) -> Result<(), Infallible>;
+        fn acquire(&self) -> Result<(), Infallible>;
     }
 
-    /// Fills the start of `buf` with whole payloads of the blocks from `at` on, each after it has
-    /// seen `epoch` in its flag. Returns how many it took, which may be fewer than have arrived.
+    fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { window: self.window.part(offset, size)? })
+    }
+
     #[inline(always)]
-    pub(crate) fn take_blocks(self, shape: Shape, at: usize, buf: &mut [u8], epoch: u32) -> usize {
+    fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        by_shape!(shape, self.at, buf.as_chunks_mut::<PAYLOAD>(), |payloads, from| {
-            // SAFETY: the blocks are a part of the window, where no slice is, and there is AVX2.
-            unsafe { super::x86::take_blocks::<SIZE, PAYLOAD>(from, payloads, epoch) }
-        });
-        0
+        if let Some(from) = self.window.span.range(offset, buf.len()).filter(|_| buf.len() >= 32) {
+            // SAFETY: both ranges are valid and long enough, no slice is in a window, and there is AVX2.
+            unsafe { super::x86::copy_avx2_inline(buf.as_mut_ptr(), from, buf.len()) };
+            return Ok(());
+        }
+        self.window.read(offset, buf)
+    }
+
+    #[inline(always)]
+    fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
+        let is_wide = data.len() >= 32 && data.len().is_multiple_of(4);
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if let Some(to) = self.window.span.range(offset, data.len()).filter(|_| is_wide) {
+            // SAFETY: as in `read`.
+            unsafe { super::x86::copy_avx2_inline(to, data.as_ptr(), data.len()) };
+            return Ok(());
+        }
+        self.window.write(offset, data)
+    }
+
+    /// Writes 8 B at a time. [`Ram`] would use SSE, which is slow among AVX instructions.
+    #[inline(always)]
+    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), Infallible> {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if let Some(to) = self.window.span.range(offset, len).filter(|_| len.is_multiple_of(8)) {
+            let pair = u64::from(word) << 32 | u64::from(word);
+            for at in (0..len).step_by(8) {
+                // SAFETY: the store is inside the window.
+                unsafe { asm!("mov [{}], {}", in(reg) to.add(at), in(reg) pair, options(nostack)) };
+            }
+            return Ok(());
+        }
+        self.window.fill(offset, len, word)
     }
 }
 

@@ -81,7 +81,7 @@ unsafe fn copy_avx2(to: *mut u8, from: *const u8, len: usize) {
         }
         moves!("vmovups" ymm_reg "y", to.add(len - 32), from.add(len - 32), 0);
     }
-    // The compiler does not see that assembly left upper halves dirty, which slows SSE code.
+    // As in `with_avx2`.
     x86_64::_mm256_zeroupper();
 }
 
@@ -101,82 +101,32 @@ unsafe fn copy_sse2(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// Copies `N` bytes, at least 32. The caller clears the vectors' upper halves.
-///
-/// # Safety
-///
-/// As for [`copy`], and the processor has AVX2.
-#[inline]
+/// Runs `work` as AVX2 code, in which [`copy_avx2_inline`] may be used.
 #[target_feature(enable = "avx2")]
-unsafe fn copy_fixed<const N: usize>(to: *mut u8, from: *const u8) {
-    for at in (0..N.div_ceil(32)).map(|index| (index * 32).min(N - 32)) {
-        // SAFETY: the move ends at or before `N`.
-        unsafe { moves!("vmovups" ymm_reg "y", to.add(at), from.add(at), 0) };
-    }
+pub(super) fn with_avx2<A, T>(argument: A, work: impl FnOnce(A) -> T) -> T {
+    let result = work(argument);
+    // The compiler does not see that assembly left the vectors' upper bits set, which slows SSE.
+    x86_64::_mm256_zeroupper();
+    result
 }
 
-/// Writes `payloads` as blocks of `SIZE` bytes, each with a flag of zeros, `len` and then `epoch`.
+/// Copies `len` bytes, with no loop or branch where `len` is a constant.
 ///
 /// # Safety
 ///
-/// So many blocks at `to` are valid, aligned to 4 and apart from `payloads`, and the processor has
-/// AVX2.
-#[target_feature(enable = "avx2")]
-pub(super) unsafe fn put_blocks<const SIZE: usize, const PAYLOAD: usize>(
-    to: *mut u8,
-    payloads: &[[u8; PAYLOAD]],
-    (len, epoch): (u32, u32),
-) {
-    for (index, payload) in payloads.iter().enumerate() {
-        prefetch_ahead(to, index * SIZE, SIZE, payloads.len() * SIZE);
-        // SAFETY: every store is inside block `index`.
-        unsafe {
-            let (block, end) = (to.add(index * SIZE), to.add((index + 1) * SIZE));
-            copy_fixed::<PAYLOAD>(block, payload.as_ptr());
-            for at in (PAYLOAD..SIZE - 8).step_by(8) {
-                asm!("mov qword ptr [{}], 0", in(reg) block.add(at), options(nostack));
-            }
-            asm!(
-                "mov [{end} - 8], {len:e}",
-                "mov [{end} - 4], {epoch:e}",
-                end = in(reg) end,
-                len = in(reg) len,
-                epoch = in(reg) epoch,
-                options(nostack, preserves_flags),
-            );
-        }
+/// As for [`copy`]; `len` is at least 32, and the processor has AVX2.
+#[inline(always)]
+pub(super) unsafe fn copy_avx2_inline(to: *mut u8, from: *const u8, len: usize) {
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn copy_32(to: *mut u8, from: *const u8) {
+        // SAFETY: the caller gives 32 valid bytes at both pointers.
+        unsafe { moves!("vmovups" ymm_reg "y", to, from, 0) };
     }
-    x86_64::_mm256_zeroupper();
-}
-
-/// Fills `payloads` from blocks of `SIZE` bytes for as long as they end in `epoch`, and returns how
-/// many do. x86 keeps loads in order, and the compiler keeps assembly so.
-///
-/// # Safety
-///
-/// As for [`put_blocks`].
-#[target_feature(enable = "avx2")]
-pub(super) unsafe fn take_blocks<const SIZE: usize, const PAYLOAD: usize>(
-    from: *const u8,
-    payloads: &mut [[u8; PAYLOAD]],
-    epoch: u32,
-) -> usize {
-    let mut taken = 0;
-    for payload in payloads {
-        // SAFETY: every load is inside block `taken`.
-        unsafe {
-            let (block, flag): (_, u32);
-            block = from.add(taken * SIZE);
-            asm!("mov {:e}, [{}]", out(reg) flag, in(reg) block.add(SIZE - 4), options(nostack));
-            if flag != epoch {
-                break;
-            }
-            copy_fixed::<PAYLOAD>(payload.as_mut_ptr(), block);
-        }
-        taken += 1;
+    for at in (0..len.div_ceil(32)).map(|index| (index * 32).min(len - 32)) {
+        // SAFETY: the move ends at or before `len`.
+        unsafe { copy_32(to.add(at), from.add(at)) };
     }
-    x86_64::_mm256_zeroupper();
-    taken
 }
 
 /// Writes `word` over `len` bytes.
@@ -199,31 +149,6 @@ pub(super) unsafe fn fill(to: *mut u8, len: usize, word: u32) {
             at += 4;
         }
     }
-}
-
-/// For a write of `len` bytes at `base` that is about to do `step` more from `done` on: starts to
-/// take as many lines further on. Stores alone ask for few lines at a time, the fewer the narrower.
-#[inline(always)]
-pub(super) fn prefetch_ahead(base: *const u8, done: usize, step: usize, len: usize) {
-    const AHEAD: usize = 2048;
-    if done + AHEAD + step <= len {
-        (0..step / 64)
-            .for_each(|line| prefetch_to_write(base.wrapping_add(done + AHEAD + line * 64)));
-    }
-}
-
-/// Starts to fetch the cache line at `address`.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch accesses nothing and never faults.
-    unsafe { x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(address.cast()) };
-}
-
-/// Starts to take ownership of the cache line at `address`.
-#[inline(always)]
-pub(super) fn prefetch_to_write(address: *const u8) {
-    // SAFETY: a prefetch accesses nothing and never faults.
-    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) };
 }
 
 #[cfg(test)]
