@@ -27,7 +27,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Half of NCCL's LL line: 4 B of payload and a 4 B flag.
+    /// One of the two blocks in NCCL's LL line: 4 B of payload and a 4 B flag.
     pub const LL: Self = Self { size_log2: 3, flag_words: 1 };
     /// A cache line: 56 B of payload and an 8 B flag.
     pub const LINE: Self = Self { size_log2: 6, flag_words: 2 };
@@ -68,12 +68,12 @@ impl Shape {
     /// The bytes of a block's payload.
     #[inline(always)]
     pub const fn payload(self) -> usize {
-        // Never zero; saying so spares each division a check.
+        // It is never zero. Showing the compiler that removes the check from each division by it.
         let payload = self.size() - self.flag();
         if payload == 0 { 1 } else { payload }
     }
 
-    /// How many blocks at the start of a message hold its length, because the flag cannot.
+    /// How many blocks hold only the message's length: 1 for `ll`, whose flag has no room, else 0.
     #[inline(always)]
     pub(crate) const fn length_blocks(self) -> usize {
         (self.flag_words == 1) as usize

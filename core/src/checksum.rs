@@ -9,7 +9,7 @@ use crate::{sentinel, simd, word};
 /// The step of the key from one word to the next.
 const KEY_STEP: u32 = 0x9E37_79B1;
 
-/// A checksum in the making.
+/// The running checksum of one batch.
 ///
 /// The receiver must add its own copy of the bytes, and deliver that same copy.
 ///
@@ -60,7 +60,8 @@ impl Batch {
         let (mut low, mut high) = (self.low, self.high);
         let mut add = |word| {
             let (a, b) = mix(word, key);
-            (low, high) = (low.wrapping_add(a), high.wrapping_add(b));
+            low = low.wrapping_add(a);
+            high = high.wrapping_add(b);
             key = key.wrapping_add(KEY_STEP);
         };
         let (words, rest) = bytes.as_chunks();
@@ -73,18 +74,18 @@ impl Batch {
         (self.low, self.high) = (low, high);
     }
 
-    /// The checksum of what was added. Neither half is ever zero, all ones or the sentinel.
+    /// The checksum of what was added. Neither of its words is ever zero, all ones or the sentinel.
     #[inline]
     pub const fn finish(&self) -> u64 {
-        const fn visible(half: u32) -> u64 {
-            (if sentinel::has_arrived(half) { half } else { half ^ 1 }) as u64
+        const fn never_blank(sum: u32) -> u64 {
+            (if sentinel::has_arrived(sum) { sum } else { sum ^ 1 }) as u64
         }
-        visible(self.high) << 32 | visible(self.low)
+        never_blank(self.high) << 32 | never_blank(self.low)
     }
 }
 
-/// One word's share of each half. The key enters twice, so that no change of the word can stand
-/// in for a change of position.
+/// What one word adds to the low and the high sum. The key enters twice, so that changing the
+/// word cannot simply cancel a change of position.
 #[inline(always)]
 const fn mix(word: u32, key: u32) -> (u32, u32) {
     let x = word ^ key;

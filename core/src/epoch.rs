@@ -28,6 +28,10 @@ pub struct Tracker {
 
 impl Tracker {
     /// A tracker of epochs that are 2 to 32 `bits` wide, starting at `first`.
+    ///
+    /// # Errors
+    ///
+    /// If `bits` is out of range, or `first` is not from 1 to 2<sup>bits</sup> − 2.
     pub const fn new(bits: u8, first: u32) -> Result<Self, Invalid> {
         if bits < 2 || bits > 32 {
             return Err(Invalid::new(Setting::EpochBits, bits as usize, 2, 32));
@@ -66,7 +70,7 @@ impl Tracker {
     }
 
     /// A second tracker at the same epoch, for another ring.
-    pub(crate) const fn fork(&self) -> Self {
+    pub(crate) const fn duplicate(&self) -> Self {
         Self { ..*self }
     }
 

@@ -126,6 +126,10 @@ pub struct Reader<W> {
 
 impl<W: Window> Reader<W> {
     /// A reader that starts at the window's first block. `guarantees` are the writer's.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`], [`Error::Unsound`] or [`Error::Ambiguous`], if the format cannot work.
     pub fn new(window: W, format: Format, guarantees: Guarantees) -> Result<Self, Error<W::Error>> {
         let Format { size, offset, width, first, .. } = format;
         let invalid =
@@ -143,8 +147,8 @@ impl<W: Window> Reader<W> {
         if blocks == 0 {
             return invalid(Setting::RingSize, window.size(), size, usize::MAX);
         }
-        // With a narrower atomic, only the low word of an 8 B flag may change. That comes after
-        // all the payload, and is enough.
+        // An 8 B flag may be written as two words. Even its low word follows all the payload, so
+        // seeing that one change is enough.
         let flag_is_last = guarantees.order() == Order::Ordered && offset + width == size;
         if guarantees.atomic() < size && !flag_is_last {
             return Err(Error::Unsound);
@@ -159,7 +163,8 @@ impl<W: Window> Reader<W> {
     /// Gives every block the flag of the lap before the first. Call it before the hardware starts,
     /// unless the memory is known to hold no flag of the first lap.
     pub fn reset(&mut self) -> Result<(), Error<W::Error>> {
-        (self.index, self.expected) = (0, self.format.first & self.format.mask());
+        self.index = 0;
+        self.expected = self.format.first & self.format.mask();
         let mut flag = self.expected.wrapping_sub(self.lap_step());
         for index in 0..self.blocks {
             let at = index * self.format.size + self.format.offset;
@@ -167,6 +172,7 @@ impl<W: Window> Reader<W> {
             self.window.write(at & !3, crate::word::split(&words, self.format.width.max(4)).0)?;
             flag = flag.wrapping_add(self.step_after(index));
         }
+        // These stores must finish before the caller's write that starts the hardware.
         Ok(self.window.complete()?)
     }
 
@@ -177,9 +183,11 @@ impl<W: Window> Reader<W> {
         if !self.is_fresh()? {
             return Ok(false);
         }
+        // Read the flag before the block. Pairs with the hardware's writing the flag last.
         self.window.acquire()?;
         self.window.read(self.index * size, buf)?;
-        // The link may have died, or the writer lapped this reader, during the copy.
+        // Finish the copy before reading the flag again: the link may have died meanwhile, or the
+        // writer lapped this reader.
         self.window.acquire()?;
         if !self.is_fresh()? {
             return Ok(false);
@@ -198,7 +206,8 @@ impl<W: Window> Reader<W> {
         if self.expected != 0 && self.expected != mask {
             return Ok(true);
         }
-        // A blank flag needs a witness that the memory is alive: any word that differs from it.
+        // Cleared or dead memory reads like this flag, so look for any word that differs from it.
+        // The barrier keeps those reads after the flag's.
         self.window.acquire()?;
         let blank = if self.expected == 0 { 0 } else { u32::MAX };
         let before = self.index.checked_sub(1).unwrap_or(self.blocks - 1);

@@ -44,17 +44,17 @@ pub(crate) fn probes(len: usize, unit: usize) -> impl Iterator<Item = usize> + C
     (1..word::align(len, 1 << shift).wrapping_shr(shift) + 1).map(move |n| (n << shift) - 4)
 }
 
-/// The first mask under which all of at most 128 `words` can be seen to arrive.
+/// The first mask that turns each of `words`, at most 128, into one that [`has_arrived`] accepts.
 #[inline(always)]
 pub(crate) fn mask_for(words: impl Iterator<Item = u32> + Clone) -> u32 {
     if words.clone().fold(true, |fine, word| fine & has_arrived(word ^ FIRST_MASK)) {
         return FIRST_MASK;
     }
-    another_mask(words)
+    search_mask(words)
 }
 
 #[cold]
-fn another_mask(words: impl Iterator<Item = u32>) -> u32 {
+fn search_mask(words: impl Iterator<Item = u32>) -> u32 {
     // The three forbidden values differ above the low byte, so a word rules out one mask at most.
     let mut ruled_out = [0u32; 8];
     for word in words {
@@ -68,7 +68,7 @@ fn another_mask(words: impl Iterator<Item = u32>) -> u32 {
     FIRST_MASK | u32::from(free.unwrap_or(0))
 }
 
-/// Masks the probed words of `block` so that each can be seen to arrive, and returns the mask.
+/// XORs the probed words of `block` with a mask so that each counts as data, and returns the mask.
 ///
 /// # Panics
 ///
@@ -129,6 +129,8 @@ pub fn arrived<W: Window>(
             return Ok(false);
         }
     }
+    // Read the probed words before the data. Pairs with the writer's release before a probed word;
+    // a unit that is written atomically needs none.
     window.acquire()?;
     Ok(true)
 }

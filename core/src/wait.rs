@@ -38,13 +38,13 @@ pub enum Stop {
 /// assert_eq!((0..).find_map(|round| wait.pause(round).err()), Some(Stop::Timeout));
 /// ```
 pub trait Wait {
-    /// Passes some time after a poll that found nothing, or ends the wait.
+    /// Pauses after a poll that found nothing. An error ends the wait.
     ///
     /// `round` counts the pauses of this wait from 0. To sleep on a doorbell, arm it in one round
     /// and sleep in the next: a poll runs in between.
     fn pause(&mut self, round: u32) -> Result<(), Stop>;
 
-    /// How many more times each round polls the data alone, before it looks at the peer's state.
+    /// How many extra times each round polls for data before it checks the peer's state.
     /// The first round of a wait may poll up to three times as often.
     fn spins(&self) -> u32 {
         0

@@ -3,7 +3,7 @@
 /// What a dead link reads as.
 pub(crate) const ONES: u32 = u32::MAX;
 
-/// Whether cleared memory or a dead link could have produced `word`.
+/// Whether `word` is all zeros or all ones, as cleared memory and a dead link read.
 #[inline(always)]
 pub(crate) const fn is_blank(word: u32) -> bool {
     word == 0 || word == ONES

@@ -2,8 +2,8 @@
 //!
 //! The direction's guarantees fix the two encodings. Every message starts as a flagged one in the
 //! head line, whose length word says whether the payload is in those blocks or in the raw area.
-//! The body holds three areas, so that no byte is payload in one round and proof in another: the
-//! raw payload, the further flagged blocks, and the sentinel's head.
+//! The body has three areas: the raw payload, the further flagged blocks, and the sentinel's head.
+//! They do not overlap, so old payload is never mistaken for a proof.
 
 use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
 use crate::block::{self, Shape};
@@ -52,7 +52,7 @@ fn uses_sentinel(slot: &Slot) -> bool {
 
 /// The longest message that flagged blocks can carry.
 #[inline(always)]
-const fn flagged_room(shape: Shape) -> usize {
+const fn flagged_capacity(shape: Shape) -> usize {
     (MAX_FLAGGED / shape.size() - shape.length_blocks()) * shape.payload()
 }
 
@@ -60,7 +60,7 @@ const fn flagged_room(shape: Shape) -> usize {
 #[inline(always)]
 pub(super) fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
     let body = slot.body + word::align(slot.capacity, block::MAX_SIZE);
-    Slot { body, capacity: slot.capacity.min(flagged_room(shape)), ..*slot }
+    Slot { body, capacity: slot.capacity.min(flagged_capacity(shape)), ..*slot }
 }
 
 /// The slot as the sentinel encoding sees it.
@@ -72,14 +72,14 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline(always)]
-fn choose(slot: &Slot, len: usize) -> Option<Shape> {
-    let limit = |shape| if slot.is_ordered() { SHORT } else { flagged_room(shape) };
+fn shape_for(slot: &Slot, len: usize) -> Option<Shape> {
+    let limit = |shape| if slot.is_ordered() { SHORT } else { flagged_capacity(shape) };
     shape(slot).filter(|&shape| len <= limit(shape))
 }
 
 #[inline]
 pub(super) fn granule(slot: &Slot, len: usize) -> usize {
-    choose(slot, len).map_or(block::MAX_SIZE, Shape::payload)
+    shape_for(slot, len).map_or(block::MAX_SIZE, Shape::payload)
 }
 
 #[inline(always)]
@@ -90,22 +90,22 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(slot, draft.len) == Some(Shape::LINE) {
+    if shape_for(slot, draft.len) == Some(Shape::LINE) {
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
     }
-    write_other(window, *slot, *draft, offset, data)
+    write_ll_or_raw(window, *slot, *draft, offset, data)
 }
 
 #[inline(never)]
-fn write_other<W: Window>(
+fn write_ll_or_raw<W: Window>(
     window: &W,
     slot: Slot,
     draft: Draft,
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    if choose(&slot, draft.len).is_some() {
+    if shape_for(&slot, draft.len).is_some() {
         let slot = flagged_slot(Shape::LL, &slot);
         return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
     }
@@ -121,14 +121,15 @@ fn write_other<W: Window>(
     if offset + data.len() < draft.len {
         return Ok(());
     }
-    slot.order(window)?;
+    // The raw payload must be seen before the head. Pairs with the acquire in `flagged::poll`.
+    slot.order_writes(window)?;
     announce(shape)
 }
 
 #[inline(always)]
 pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
     if !slot.is_ordered() {
-        return poll_other(window, *slot);
+        return poll_unordered(window, *slot);
     }
     poll_head(Shape::LINE, window, slot)
 }
@@ -136,7 +137,7 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
 /// The bytes of the body that a message of `len` bytes is written to.
 #[inline(always)]
 pub(super) fn extent(slot: &Slot, len: usize) -> Range<usize> {
-    match choose(slot, len) {
+    match shape_for(slot, len) {
         Some(shape) => flagged::extent(shape, &flagged_slot(shape, slot), len),
         None => slot.body..slot.body + len,
     }
@@ -151,13 +152,14 @@ fn poll_head<W: Window>(
 ) -> Result<Option<Message>, W::Error> {
     Ok(flagged::poll(shape, window, slot)?.map(|head| match head.len as u32 & RAW {
         RAW => Message { len: head.len ^ RAW as usize, value: RAW },
+        // Callers check only against the larger raw capacity, so give a length that they refuse.
         _ if head.len > flagged_slot(shape, slot).capacity => Message { len: usize::MAX, ..head },
         _ => head,
     }))
 }
 
 #[inline(never)]
-fn poll_other<W: Window>(window: &W, slot: Slot) -> Result<Option<Message>, W::Error> {
+fn poll_unordered<W: Window>(window: &W, slot: Slot) -> Result<Option<Message>, W::Error> {
     let raw = match shape(&slot) {
         Some(shape) => match poll_head(shape, window, &slot)? {
             Some(head) if head.value == RAW && uses_sentinel(&slot) => {
@@ -183,11 +185,11 @@ pub(super) fn read<W: Window>(
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::read(Shape::LINE, window, &slot, message.len, offset, buf);
     }
-    read_other(window, *slot, message, offset, buf)
+    read_ll_or_raw(window, *slot, message, offset, buf)
 }
 
 #[inline(never)]
-fn read_other<W: Window>(
+fn read_ll_or_raw<W: Window>(
     window: &W,
     slot: Slot,
     message: Message,

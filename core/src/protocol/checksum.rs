@@ -9,7 +9,7 @@ use crate::{checksum::Batch, window::Window, word};
 /// The payload under one sum. It bounds what a retry or a partial read has to sum again.
 pub(super) const BATCH: usize = 2048;
 
-/// A batch that is not wanted whole is summed in pieces of this size, on the stack.
+/// When the caller reads only part of a batch, it is summed on the stack in pieces of this size.
 const PIECE: usize = 512;
 
 // The head starts with the sum of an empty batch, which proves the length.
@@ -40,7 +40,8 @@ pub(super) fn write<W: Window>(
         let (piece, rest) = word::split(data, BATCH - offset % BATCH);
         let batch = draft.batch.get_or_insert(empty);
         batch.add(offset, piece);
-        (offset, data) = (offset + piece.len(), rest);
+        offset += piece.len();
+        data = rest;
         if offset.is_multiple_of(BATCH) || offset == draft.len {
             table.push_sum(window, batch.finish())?;
             draft.batch = None;
@@ -67,7 +68,7 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     Ok(proof.holds().then_some(Message { len, value: 0 }))
 }
 
-/// Sums batch `index`, and leaves in `buf` the very bytes that were summed from `offset` on.
+/// Sums batch `index`. `buf`, which starts at `offset` in the message, gets the copy that was summed.
 fn verify<W: Window>(
     window: &W,
     slot: &Slot,
@@ -86,7 +87,8 @@ fn verify<W: Window>(
         sum(start, word::range_mut(buf, start - offset, end - start))?;
     } else {
         for at in (start..end).step_by(PIECE) {
-            let (mut scratch, size) = ([0; PIECE], PIECE.min(end - at));
+            let mut scratch = [0; PIECE];
+            let size = PIECE.min(end - at);
             let piece = word::range_mut(&mut scratch, 0, size);
             sum(at, piece)?;
             let wanted = word::split(piece, offset.saturating_sub(at)).1;

@@ -7,14 +7,14 @@ mod sealed {
     pub trait Sealed {
         /// The protocol, if it is known at compile time.
         const PROTOCOL: Option<super::Protocol> = None;
-        /// The whole layout, if that is.
+        /// The whole layout, if it is known at compile time.
         const KNOWN: Option<super::Layout> = None;
     }
 }
 
 /// A protocol that is fixed at compile time, or [`Protocol`] for whichever the header names.
 pub trait Choice: Copy + core::fmt::Debug + Send + Sync + 'static + sealed::Sealed {
-    /// The choice that runs `protocol`, or the one protocol that this type can run instead.
+    /// The choice that runs `protocol`. A type that fixes another protocol returns that as the error.
     #[doc(hidden)]
     fn adopt(protocol: Protocol) -> Result<Self, Protocol>;
 
@@ -93,7 +93,7 @@ fixed! {
 
 /// Fixes the geometry as well as the protocol `P`, for the smallest firmware.
 ///
-/// An end of this type insists on [`Fixed::LAYOUT`], and so needs no code to adopt another.
+/// An end of this type accepts only [`Fixed::LAYOUT`], and so needs no code for any other.
 ///
 /// ```
 /// use dataflag_core::link::{self, Attach, Config, Side};

@@ -6,11 +6,11 @@ use crate::window::{self, Ram, Window};
 use crate::word;
 use core::ops::Range;
 
-/// The bytes of blocks that lie at the slot's head. The rest lie at their offset in its body.
+/// Blocks in a message's first 64 B lie in the slot's head. Later ones lie at their offset in its body.
 pub(super) const HEAD_SIZE: usize = 64;
 
-/// Beyond this length, waiting for the last block beats reading behind the writer.
-const CHASE_LIMIT: usize = 4096;
+/// A longer message is read only after its last block has arrived, so as not to slow its writer.
+const EARLY_READ_LIMIT: usize = 4096;
 
 /// Where block `index` starts.
 #[inline(always)]
@@ -33,7 +33,7 @@ fn flag<W: Window>(shape: Shape, window: &W, slot: &Slot, index: usize) -> Resul
 
 /// Writes block `index`, so that its flag cannot be seen before the rest of it.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn put<W: Window>(
+fn write_block<W: Window>(
     shape: Shape,
     window: &W,
     slot: &Slot,
@@ -41,9 +41,10 @@ fn put<W: Window>(
     payload: &[u8],
     len: u32,
 ) -> Result<(), W::Error> {
-    let (at, size) = (block_at(shape, slot, index), shape.size());
+    let at = block_at(shape, slot, index);
+    let size = shape.size();
     if size <= W::MAX_ATOMIC && !slot.is_ordered() {
-        return put_whole(shape, window, at, payload, len, slot.epoch);
+        return write_atomically(shape, window, at, payload, len, slot.epoch);
     }
     window.write(at, payload)?;
     let written = word::align(payload.len(), 4);
@@ -54,13 +55,15 @@ fn put<W: Window>(
     if shape.length_blocks() == 0 {
         window.store(at + size - 8, len)?;
     }
+    // The payload and the length must be seen before the flag. Pairs with the acquires in `poll`
+    // and `is_readable`.
     window.release()?;
     window.store(at + size - 4, slot.epoch)
 }
 
-/// Writes a block in one piece.
+/// Builds a block on the stack, and writes it with one atomic write.
 #[inline]
-fn put_whole<W: Window>(
+fn write_atomically<W: Window>(
     shape: Shape,
     window: &W,
     at: usize,
@@ -82,6 +85,7 @@ fn put_whole<W: Window>(
     }
 }
 
+/// See [`Slot::write`]. `ll` puts the length in a block of its own, and pads to whole 16 B lines.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn write<W: Window>(
     shape: Shape,
@@ -95,26 +99,28 @@ pub(super) fn write<W: Window>(
         return write_empty(shape, window, slot, 0);
     }
     if shape.length_blocks() == 1 && offset == 0 {
-        put(shape, window, slot, 0, &(len as u32).to_le_bytes(), 0)?;
+        write_block(shape, window, slot, 0, &(len as u32).to_le_bytes(), 0)?;
     }
     let mut index = shape.length_blocks() + offset / shape.payload();
     let mut rest = data;
     while let Some((payload, after)) = rest.split_at_checked(shape.payload()) {
-        put(shape, window, slot, index, payload, len as u32)?;
-        (index, rest) = (index + 1, after);
-        // The blocks after the first lie in a row.
+        write_block(shape, window, slot, index, payload, len as u32)?;
+        index += 1;
+        rest = after;
+        // The blocks after the first are contiguous.
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= shape.payload()) {
             let at = block_at(shape, slot, index);
             let done = write_run(shape, ram, at, rest, len as u32, slot.epoch).unwrap_or(0);
-            (index, rest) = (index + done, word::split(rest, done * shape.payload()).1);
+            index += done;
+            rest = word::split(rest, done * shape.payload()).1;
         }
     }
     if !rest.is_empty() {
-        put(shape, window, slot, index, rest, len as u32)?;
+        write_block(shape, window, slot, index, rest, len as u32)?;
         index += 1;
     }
     if shape.length_blocks() == 1 && offset + data.len() == len && index % 2 == 1 {
-        put(shape, window, slot, index, &[], 0)?;
+        write_block(shape, window, slot, index, &[], 0)?;
     }
     Ok(())
 }
@@ -137,7 +143,7 @@ macro_rules! if_wide {
 
 /// Writes the whole payloads of `data` as consecutive blocks at `at`, and returns how many.
 ///
-/// This is [`put`] in a tight loop with wide copies. Where there are none, it writes nothing.
+/// This is [`write_block`] in a tight loop with wide copies. Where there are none, it writes nothing.
 #[inline(always)]
 fn write_run(
     shape: Shape,
@@ -154,7 +160,7 @@ fn write_run(
             let slot = Slot::ordered(0, 0, SHAPE.payload(), epoch);
             for (index, (block, payload)) in wide.chunks(SHAPE.size()).zip(payloads).enumerate() {
                 run.prefetch_ahead(index * SHAPE.size(), SHAPE.size(), run.size());
-                let Ok(()) = put(SHAPE, &block, &slot, 0, payload, len);
+                let Ok(()) = write_block(SHAPE, &block, &slot, 0, payload, len);
             }
             payloads.len()
         })
@@ -180,18 +186,18 @@ fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -
     })
 }
 
-/// Writes a message with no payload whose length word is `announced`.
+/// Writes a message with no payload whose length word is `length_word`.
 #[inline]
 pub(super) fn write_empty<W: Window>(
     shape: Shape,
     window: &W,
     slot: &Slot,
-    announced: u32,
+    length_word: u32,
 ) -> Result<(), W::Error> {
     if shape.length_blocks() == 1 {
-        put(shape, window, slot, 0, &announced.to_le_bytes(), 0)?;
+        write_block(shape, window, slot, 0, &length_word.to_le_bytes(), 0)?;
     }
-    put(shape, window, slot, shape.length_blocks(), &[], announced)
+    write_block(shape, window, slot, shape.length_blocks(), &[], length_word)
 }
 
 #[inline(always)]
@@ -205,6 +211,7 @@ pub(super) fn poll<W: Window>(
     {
         return Ok(None);
     }
+    // Read the flag before the length and the payload. Pairs with the release in `write_block`.
     window.acquire()?;
     let len = window.load(slot.head + shape.size() - 8)? as usize;
     Ok(Some(Message { len, value: 0 }))
@@ -229,7 +236,7 @@ fn is_readable<W: Window>(
     {
         return Ok(false);
     }
-    // Read the flag before the payload. Pairs with the release in `put`.
+    // Read the flag before the payload. Pairs with the release in `write_block`.
     window.acquire().map(|()| true)
 }
 
@@ -242,23 +249,28 @@ pub(super) fn read<W: Window>(
     offset: usize,
     buf: &mut [u8],
 ) -> Result<usize, W::Error> {
-    let (wanted, payload) = (buf.len(), shape.payload());
+    let wanted = buf.len();
+    let payload = shape.payload();
     let mut index = shape.length_blocks() + offset / payload;
-    let (mut skip, mut rest) = (offset % payload, buf);
+    let mut skip = offset % payload;
+    let mut rest = buf;
     while !rest.is_empty() && is_readable(shape, window, slot, index, len)? {
         let at = block_at(shape, slot, index);
         let (piece, after) = rest.split_at_mut((payload - skip).min(rest.len()));
-        // The same read twice: the first has a constant length.
+        // A whole payload has a constant length, which makes its copy faster.
         if piece.len() == payload {
             window.read(at, piece)?;
         } else {
             window::read_bytes(window, at + skip, piece)?;
         }
-        (index, skip, rest) = (index + 1, 0, after);
+        index += 1;
+        skip = 0;
+        rest = after;
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= payload) {
             let at = block_at(shape, slot, index);
             let done = read_run(shape, ram, at, rest, slot.epoch).unwrap_or(0);
-            (index, rest) = (index + done, word::range_mut(rest, done * payload, usize::MAX));
+            index += done;
+            rest = word::range_mut(rest, done * payload, usize::MAX);
         }
     }
     Ok(wanted - rest.len())
@@ -271,7 +283,7 @@ pub(super) fn worth_reading<W: Window>(
     slot: &Slot,
     len: usize,
 ) -> Result<bool, W::Error> {
-    Ok(len <= CHASE_LIMIT || flag(shape, window, slot, shape.blocks(len) - 1)? == slot.epoch)
+    Ok(len <= EARLY_READ_LIMIT || flag(shape, window, slot, shape.blocks(len) - 1)? == slot.epoch)
 }
 
 /// While block 0 is missing the length is unknown, and every block of the slot is listed.

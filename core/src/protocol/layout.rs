@@ -57,7 +57,7 @@ impl Layout {
 
     /// Checks every setting against its limits.
     pub const fn check(&self) -> Result<(), Invalid> {
-        match self.plan(self.protocol) {
+        match self.validate(self.protocol) {
             Ok(_) => Ok(()),
             Err(invalid) => Err(invalid),
         }
@@ -65,15 +65,16 @@ impl Layout {
 
     /// The bytes of memory that the ring takes, or 0 if [`Layout::check`] fails.
     pub const fn ring_size(&self) -> usize {
-        match self.plan(self.protocol) {
+        match self.validate(self.protocol) {
             Ok((strides, _)) => (strides.head + strides.body) as usize * self.slots,
             Err(_) => 0,
         }
     }
 
-    /// Validates the layout. `protocol` is its own, passed in so that a constant can fold.
+    /// Validates the layout, and gives its strides and first epoch. `protocol` equals
+    /// `self.protocol`; it is an argument so that a caller can pass a constant.
     #[inline(always)]
-    pub(crate) const fn plan(&self, protocol: Protocol) -> Result<(Strides, Tracker), Invalid> {
+    pub(crate) const fn validate(&self, protocol: Protocol) -> Result<(Strides, Tracker), Invalid> {
         let epochs = match Tracker::new(self.epoch_bits, self.start_epoch) {
             Ok(epochs) => epochs,
             Err(invalid) => return Err(invalid),

@@ -13,8 +13,8 @@ use crate::{checksum::Batch, word};
 const MARKER: usize = 32;
 const BLOCKS: usize = BATCH / BLOCK;
 
-/// The bytes of entries for the blocks and the finished batches before `offset`.
-const fn entries(offset: usize) -> usize {
+/// The bytes of masks and sums that the head holds for the payload before `offset`.
+const fn table_size(offset: usize) -> usize {
     offset / BLOCK * 4 + offset / BATCH * 8
 }
 
@@ -35,7 +35,7 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    let mut table = sentinel::table(window, slot, draft.len, offset, entries(offset))?;
+    let mut table = sentinel::open_table(window, slot, draft.len, offset, table_size(offset))?;
     for (index, payload) in data.chunks(BLOCK).enumerate() {
         let start = offset + index * BLOCK;
         let mut block = [0; BLOCK];
@@ -47,7 +47,8 @@ pub(super) fn write<W: Window>(
         let batch = draft.batch.get_or_insert(Batch::new(slot.epoch, draft.len));
         add(batch, start, &block[BLOCK - MARKER..], mask);
         if (start + BLOCK).is_multiple_of(BATCH) || start + BLOCK >= draft.len {
-            // Where blocks are not atomic, the sum is what follows them in order.
+            // Where blocks are ordered but not atomic, they must be seen before their sum. Pairs
+            // with the acquire in `read`.
             window.release()?;
             table.push_sum(window, batch.finish())?;
             draft.batch = None;
@@ -63,8 +64,9 @@ fn verify<W: Window>(
     len: usize,
     index: usize,
 ) -> Result<(Proof, [u32; BLOCKS]), W::Error> {
-    let (mut batch, mut masks) = (Batch::new(slot.epoch, len), [0; BLOCKS]);
-    let mut entry = slot.head + sentinel::head_size(0) + entries(index * BATCH);
+    let mut batch = Batch::new(slot.epoch, len);
+    let mut masks = [0; BLOCKS];
+    let mut entry = slot.head + sentinel::head_size(0) + table_size(index * BATCH);
     for (start, mask) in (index * BATCH..len).step_by(BLOCK).zip(&mut masks) {
         let mut marker = [0; MARKER];
         window.read(slot.body + start + BLOCK - MARKER, &mut marker)?;
@@ -92,6 +94,7 @@ pub(super) fn read<W: Window>(
         if !proof.holds() {
             return Ok((index * BATCH).saturating_sub(offset));
         }
+        // Read the markers and the sum before the blocks. Pairs with the release in `write`.
         window.acquire()?;
         for (block, mask) in (index * BLOCKS..).zip(masks) {
             if wanted.contains(&block) {
@@ -116,7 +119,7 @@ pub(super) fn proof<W: Window>(
     slot: &Slot,
     index: usize,
 ) -> Result<Option<Proof>, W::Error> {
-    sentinel::head_or(window, slot, index, |index, len| {
+    sentinel::proof_with(window, slot, index, |index, len| {
         if index >= len.div_ceil(BATCH) {
             return Ok(None);
         }

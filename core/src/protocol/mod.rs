@@ -95,6 +95,11 @@ impl Protocol {
     }
 
     /// The soundness rule: whether the protocol can be trusted under `guarantees`.
+    ///
+    /// # Errors
+    ///
+    /// If writes are neither ordered nor atomic in the protocol's unit. `signal` fails only if
+    /// nothing orders them.
     #[inline(always)]
     pub const fn check(self, guarantees: Guarantees) -> Result<(), Unsound> {
         let sound = match (self, self.atomic_needed()) {
@@ -168,7 +173,7 @@ impl fmt::Display for Protocol {
 impl FromStr for Protocol {
     type Err = UnknownProtocol;
 
-    /// Takes a name or an alias (`dc`, `sp`, `simple`) in any case, with or without `-` and `_`.
+    /// Parses a name or an alias (`dc`, `sp`, `simple`) in any case, with or without `-` and `_`.
     fn from_str(text: &str) -> Result<Self, UnknownProtocol> {
         fn letters(name: &str) -> impl Iterator<Item = u8> {
             name.bytes().filter(|byte| !b"-_".contains(byte)).map(|byte| byte.to_ascii_lowercase())

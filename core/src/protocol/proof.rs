@@ -44,7 +44,7 @@ pub enum Evidence {
         /// The word.
         seen: u32,
     },
-    /// One half of a checksum: the low one, unless only the high one differs.
+    /// A checksum's low word, or its high word if only that differs.
     Checksum {
         /// The sum in the sender's table.
         expected: u32,
@@ -72,7 +72,7 @@ impl Proof {
         Self { part, evidence: Evidence::Probe { seen } }
     }
 
-    /// Shows the low halves, unless only the high ones differ.
+    /// Shows the low words, unless only the high ones differ.
     pub(super) const fn checksum(part: Part, expected: u64, seen: u64) -> Self {
         let shift = if expected as u32 == seen as u32 { 32 } else { 0 };
         let (expected, seen) = ((expected >> shift) as u32, (seen >> shift) as u32);

@@ -20,17 +20,18 @@ fn unit(slot: &Slot) -> usize {
     if slot.is_ordered() { BLOCK } else { slot.guarantees.atomic() }
 }
 
-/// A table that continues `entries` bytes into the head's entries, or starts the head at `offset` 0.
+/// The writer of the head. At `offset` 0 it starts with the length, and later it goes on after
+/// `written` bytes of masks and sums.
 #[inline(always)]
-pub(super) fn table<W: Window>(
+pub(super) fn open_table<W: Window>(
     window: &W,
     slot: &Slot,
     len: usize,
     offset: usize,
-    entries: usize,
+    written: usize,
 ) -> Result<Table, W::Error> {
     if offset != 0 {
-        return Ok(Table::new(slot.head + MASKS + entries));
+        return Ok(Table::new(slot.head + MASKS + written));
     }
     let mut table = Table::new(slot.head);
     table.push(window, len as u32 | LEN_MARK)?;
@@ -44,36 +45,48 @@ pub(super) fn write<W: Window>(
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
-    let mut table = table(window, slot, len, offset, offset / BLOCK * 4)?;
-    let (start, (blocks, rest)) = (slot.body + offset, data.as_chunks::<BLOCK>());
+    let mut table = open_table(window, slot, len, offset, offset / BLOCK * 4)?;
+    let start = slot.body + offset;
+    let (blocks, rest) = data.as_chunks::<BLOCK>();
     for (index, block) in blocks.iter().enumerate() {
         if let Some(ram) = window::cached_ram(window) {
             ram.prefetch_ahead(start + index * BLOCK, BLOCK, start + data.len());
         }
-        table.push(window, put(window, slot, start + index * BLOCK, block)?)?;
+        table.push(window, write_block(window, slot, start + index * BLOCK, block)?)?;
     }
     if !rest.is_empty() {
-        table.push(window, put(window, slot, start + blocks.len() * BLOCK, rest)?)?;
+        table.push(window, write_block(window, slot, start + blocks.len() * BLOCK, rest)?)?;
     }
     table.flush(window)
 }
 
 /// Writes one block at `at`, and returns its mask.
 #[inline(always)]
-fn put<W: Window>(window: &W, slot: &Slot, at: usize, block: &[u8]) -> Result<u32, W::Error> {
+fn write_block<W: Window>(
+    window: &W,
+    slot: &Slot,
+    at: usize,
+    block: &[u8],
+) -> Result<u32, W::Error> {
     if !slot.is_ordered() {
-        return put_units(window, unit(slot), at, block);
+        return write_units(window, unit(slot), at, block);
     }
     let (before, last) = word::split(block, BLOCK - 4);
     let last = word::from_bytes(last);
     let mask = sentinel::mask_for(core::iter::once(last));
     window.write(at, before)?;
+    // The block must be seen before its probed word. Pairs with the acquire in `sentinel::arrived`.
     window.release()?;
     window.store(at + BLOCK - 4, last ^ mask).map(|()| mask)
 }
 
 #[inline(never)]
-fn put_units<W: Window>(window: &W, unit: usize, at: usize, block: &[u8]) -> Result<u32, W::Error> {
+fn write_units<W: Window>(
+    window: &W,
+    unit: usize,
+    at: usize,
+    block: &[u8],
+) -> Result<u32, W::Error> {
     // Padding shares a write with its unit's probed word, so it cannot land late.
     let mut units = [0; BLOCK];
     let units = word::range_mut(&mut units, 0, word::align(block.len(), unit));
@@ -95,10 +108,10 @@ pub(super) fn read<W: Window>(
     offset: usize,
     buf: &mut [u8],
 ) -> Result<usize, W::Error> {
-    // The same call twice: the first has a constant unit.
+    // The usual unit is passed as a constant, which removes the loops over probed words.
     match unit(slot) {
-        BLOCK => read_units(window, slot, (len, BLOCK), offset, buf),
-        unit => read_units(window, slot, (len, unit), offset, buf),
+        BLOCK => read_units(window, slot, len, BLOCK, offset, buf),
+        unit => read_units(window, slot, len, unit, offset, buf),
     }
 }
 
@@ -106,21 +119,24 @@ pub(super) fn read<W: Window>(
 fn read_units<W: Window>(
     window: &W,
     slot: &Slot,
-    (len, unit): (usize, usize),
+    len: usize,
+    unit: usize,
     offset: usize,
     buf: &mut [u8],
 ) -> Result<usize, W::Error> {
     let mut done = 0;
     while done < buf.len() {
         // A run of blocks is proven first, and then copied in one go.
-        let (start, mut masks) = (offset + done, heapless::Vec::<u32, 16>::new());
+        let start = offset + done;
+        let mut masks = heapless::Vec::<u32, 16>::new();
         for index in (start / BLOCK..(offset + buf.len()).div_ceil(BLOCK)).take(masks.capacity()) {
-            let (at, size) = (slot.body + index * BLOCK, BLOCK.min(len - index * BLOCK));
+            let at = slot.body + index * BLOCK;
+            let size = BLOCK.min(len - index * BLOCK);
             let mask = window.load(slot.head + MASKS + index * 4)?;
             if !sentinel::has_arrived(mask) || !sentinel::arrived(window, at, size, unit)? {
                 break;
             }
-            // There is room: no more are taken.
+            // This cannot fail: the loop stops at the capacity.
             let _ = masks.push(mask);
         }
         if masks.is_empty() {
@@ -133,7 +149,8 @@ fn read_units<W: Window>(
         for &mask in &masks {
             let (block, rest) = run.split_at_mut((BLOCK - skip).min(run.len()));
             sentinel::unescape(block, skip, unit, mask);
-            (run, skip) = (rest, 0);
+            run = rest;
+            skip = 0;
         }
     }
     Ok(done)
@@ -145,8 +162,8 @@ pub(super) fn reset<W: Window>(window: &W, slot: &Slot, len: usize) -> Result<()
     window.fill(slot.head, head_size(len), SENTINEL)
 }
 
-/// The head's proof for `index` 0, or else `part` of the part's number and the message's length.
-pub(super) fn head_or<W: Window>(
+/// Proof 0 is the head's. For a later one, calls `part` with its number less 1 and the length.
+pub(super) fn proof_with<W: Window>(
     window: &W,
     slot: &Slot,
     index: usize,
@@ -164,7 +181,7 @@ pub(super) fn proof<W: Window>(
     slot: &Slot,
     index: usize,
 ) -> Result<Option<Proof>, W::Error> {
-    head_or(window, slot, index, |index, len| {
+    proof_with(window, slot, index, |index, len| {
         if index >= len.div_ceil(BLOCK) {
             return Ok(None);
         }

@@ -22,7 +22,8 @@ pub(super) fn write<W: Window>(
     }
     window.store(slot.head + VALUE, draft.value)?;
     window.store(slot.head + LEN, draft.len as u32)?;
-    slot.order(window)?;
+    // The payload, value and length must be seen before the epoch. Pairs with the acquire in `poll`.
+    slot.order_writes(window)?;
     window.store(slot.head + EPOCH, slot.epoch)
 }
 
@@ -31,6 +32,7 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     if window.load(slot.head + EPOCH)? != slot.epoch {
         return Ok(None);
     }
+    // Read the epoch before the rest. Pairs with the barrier in `write`.
     window.acquire()?;
     let len = window.load(slot.head + LEN)? as usize;
     Ok(Some(Message { len, value: window.load(slot.head + VALUE)? }))

@@ -36,7 +36,7 @@ pub(crate) struct Draft {
     pub len: usize,
     /// The immediate value of `signal`.
     pub value: u32,
-    /// The sum of the batch that the last write ended in the middle of.
+    /// The running checksum, if the last write ended inside a batch.
     pub batch: Option<Batch>,
 }
 
@@ -89,14 +89,14 @@ macro_rules! specialised {
 }
 
 impl Slot {
-    /// A slot of a direction that is ordered, with that as a constant.
+    /// A slot whose direction is known to be ordered, so that the code for other orders folds away.
     #[inline(always)]
     pub(crate) const fn ordered(head: usize, body: usize, capacity: usize, epoch: u32) -> Self {
         let guarantees = const { Guarantees::new(4, Order::Ordered) };
         Self { head, body, capacity, epoch, guarantees }
     }
 
-    /// What a message must be written in multiples of, except at its end. At most 512.
+    /// Every write of a message but its last must be a multiple of this many bytes. At most 512.
     #[inline(always)]
     pub(crate) fn granule<P: Choice>(&self, choice: P, len: usize) -> usize {
         match choice.protocol() {
@@ -148,8 +148,8 @@ impl Slot {
         }
     }
 
-    /// The slot as [`Protocol::LINE`] sees it, if that is how short messages go and writes are
-    /// ordered. Its capacity is cut down to what is short.
+    /// The same slot as one of [`Protocol::LINE`], if short messages use such blocks and writes are
+    /// ordered. Its capacity is that of the longest short message.
     #[inline(always)]
     pub(crate) fn as_lines<P: Choice>(&self, choice: P) -> Option<Self> {
         let slot = match choice.protocol() {
@@ -161,7 +161,7 @@ impl Slot {
         Some(Self { capacity: self.capacity.min(auto::SHORT), ..slot })
     }
 
-    /// Takes the cache lines, other than the head, that a message of `len` bytes is written to.
+    /// Prefetches the cache lines after the head that a message of `len` bytes will be written to.
     #[inline(always)]
     pub(crate) fn prepare<P: Choice>(&self, choice: P, ram: Ram<'_>, len: usize) {
         let extent = match choice.protocol() {
@@ -196,7 +196,8 @@ impl Slot {
         }
     }
 
-    /// Whether reading a whole message now would not chase its writer and steal its cache lines.
+    /// Whether to start reading now. Reading a long message just behind its writer slows both, as
+    /// they pull the same cache lines back and forth.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn worth_reading<P: Choice, W: Window>(
         &self,
@@ -210,7 +211,7 @@ impl Slot {
         }
     }
 
-    /// Undoes what a wholly proven message did to the slot, and says whether that took any store.
+    /// Presets the sentinels that a consumed message overwrote, and says whether there were any.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn restore<P: Choice, W: Window>(
         &self,
@@ -271,7 +272,7 @@ impl Slot {
 
     /// Orders earlier writes before later ones, as cheaply as this direction allows.
     #[inline(always)]
-    pub(super) fn order<W: Window>(&self, window: &W) -> Result<(), W::Error> {
+    pub(super) fn order_writes<W: Window>(&self, window: &W) -> Result<(), W::Error> {
         if self.is_ordered() { window.release() } else { window.fence() }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::window::Window;
 
-/// Writes consecutive words in bursts. The receiver polls their cache line, and would take it
+/// Writes consecutive words in bursts. The receiver polls their cache line, and would pull it
 /// back between single stores.
 pub(super) struct Table {
     at: usize,
@@ -20,7 +20,7 @@ impl Table {
         if self.burst.is_full() {
             self.flush(window)?;
         }
-        // There is room: it was just made.
+        // This cannot fail: a full burst was just flushed.
         let _ = self.burst.push(word);
         Ok(())
     }

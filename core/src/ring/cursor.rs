@@ -5,7 +5,7 @@ use crate::protocol::{Choice, Message, Proof, Slot, Strides};
 use crate::window::{Guarantees, Window};
 use crate::{Error, Setting, epoch::Tracker};
 
-/// A ring's validated geometry, kept privately, and the slot and epoch of its next message.
+/// A private copy of a ring's validated geometry, and the slot and epoch of its next message.
 ///
 /// The ring starts `BASE` bytes into its window. All bodies come first, then all heads.
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         if let Some(known) = &P::KNOWN {
             known.insist(layout)?;
         }
-        let (strides, epochs) = layout.plan(choice.protocol()).map_err(Error::Invalid)?;
+        let (strides, epochs) = layout.validate(choice.protocol()).map_err(Error::Invalid)?;
         Ok(Self {
             epochs,
             geometry: Geometry::new(layout, strides),
@@ -71,9 +71,9 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         })
     }
 
-    /// A cursor on the same message of a like ring, whose direction has `guarantees`.
+    /// A cursor at the same position in a ring of the same layout, whose direction has `guarantees`.
     pub(crate) fn under(&self, guarantees: Guarantees) -> Self {
-        Self { epochs: self.epochs.fork(), guarantees: guarantees.to_bits() as u8, ..*self }
+        Self { epochs: self.epochs.duplicate(), guarantees: guarantees.to_bits() as u8, ..*self }
     }
 
     /// The geometry, which is a constant where the type fixes it.
@@ -123,7 +123,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         self.slot_at(self.index.into())
     }
 
-    /// The number of the slot that is `steps` further on, if the ring has more than that.
+    /// The number of the slot `steps` after the next message's. `steps` is less than the slots.
     #[inline(always)]
     pub(crate) fn index_after(&self, steps: u16) -> u16 {
         (self.index + steps).checked_sub(self.slots()).unwrap_or(self.index + steps)
@@ -133,11 +133,11 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     #[inline(always)]
     pub(crate) fn slot_at(&self, index: usize) -> Slot {
         let strides = self.geometry().strides;
-        let (head, body) = (strides.head as usize, strides.body as usize);
-        let heads = BASE + usize::from(self.slots()) * body;
-        let body = BASE + index * body;
+        let heads = BASE + usize::from(self.slots()) * strides.body as usize;
+        let head = heads + index * strides.head as usize;
+        let body = BASE + index * strides.body as usize;
         Slot {
-            head: if self.choice.protocol().has_head() { heads + index * head } else { body },
+            head: if self.choice.protocol().has_head() { head } else { body },
             body,
             capacity: self.capacity(),
             epoch: self.epochs.current(),
@@ -164,11 +164,13 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         for index in 0..self.slots().into() {
             self.slot_at(index).scrub(self.choice, window)?;
         }
+        // The scrub must finish before the sender hears that it may write, or it could erase a
+        // message. Pairs with the sender's acquire after it reads the handshake.
         window.complete()
     }
 
-    /// Makes the slot of a wholly proven `message` fit for reuse, and moves on. One that came in
-    /// flagged blocks leaves nothing to undo, and need not be given.
+    /// Readies the slot of a consumed `message` for reuse, and moves on. A message that came in
+    /// flagged blocks overwrote no sentinels, and may be given as `None`.
     #[inline(always)]
     pub(crate) fn recycle<W: Window>(
         &mut self,
@@ -184,6 +186,8 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
             stored = true;
         }
         self.advance();
+        // This end's reads of the slot, and its stores to it, must finish before the credit that
+        // lets the sender reuse it. Pairs with the sender's acquire after it reads the credit.
         if stored { window.complete() } else { window.acquire() }
     }
 

@@ -1,8 +1,8 @@
 //! Any protocol on a ring of slots in your own memory map, without a link.
 //!
-//! There is no header, handshake or credit, so these are yours to ensure: the [`Reader`] is made
-//! before the first write; both ends use one layout and the same guarantees; and the [`Writer`]
-//! stays no more than [`Layout::slots`] messages ahead, as a request and its reply do by nature.
+//! There is no header, handshake or credit. So make the [`Reader`] before the first write, give both
+//! ends the same layout and guarantees, and keep the [`Writer`] at most [`Layout::slots`] messages
+//! ahead. Waiting for the reply to each request does that.
 //!
 //! ```
 //! use dataflag_core::protocol::{Checksum, Protocol};
@@ -31,7 +31,7 @@ use crate::protocol::{Choice, Draft, Protocol};
 use crate::window::{Guarantees, Order, Window};
 use crate::{Error, Fault, HeaderError, Invalid, Setting};
 
-/// A cursor on a sound ring that fits `window`.
+/// Checks that the ring is sound and fits `window`, and returns a cursor on its first message.
 fn open<W: Window, P: Choice>(
     window: &W,
     layout: &Layout,
@@ -61,7 +61,12 @@ pub struct Writer<W, P = Protocol> {
 }
 
 impl<W: Window, P: Choice> Writer<W, P> {
-    /// A writer on the ring at the start of `window`. An unsound choice is refused.
+    /// A writer on the ring at the start of `window`.
+    ///
+    /// # Errors
+    ///
+    /// If the layout is invalid, differs from what `P` fixes or does not fit the window; if the
+    /// protocol is unsound under `guarantees`; or if the window cannot write their atomic size.
     pub fn new(
         window: W,
         layout: &Layout,
@@ -70,7 +75,7 @@ impl<W: Window, P: Choice> Writer<W, P> {
         Ok(Self { cursor: open(&window, layout, guarantees)?, window })
     }
 
-    /// Publishes `data` as the next message.
+    /// Publishes `data` as the next message. It fails if that is longer than a slot.
     pub fn write(&mut self, data: &[u8]) -> Result<(), Error<W::Error>> {
         let slot = self.cursor.slot();
         if data.len() > slot.capacity {
@@ -91,7 +96,7 @@ pub struct Reader<W, P = Protocol> {
 }
 
 impl<W: Window, P: Choice> Reader<W, P> {
-    /// Empties the ring at the start of `window`, and reads it. An unsound choice is refused.
+    /// Empties the ring at the start of `window`, and reads it. It fails as [`Writer::new`] does.
     pub fn new(
         window: W,
         layout: &Layout,
@@ -103,8 +108,15 @@ impl<W: Window, P: Choice> Reader<W, P> {
     }
 
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLong`] if `buf` is too short, which leaves the message in its slot, and
+    /// [`Error::Broken`] if the slot announces more than it can hold.
     pub fn try_read(&mut self, buf: &mut [u8]) -> Result<Option<usize>, Error<W::Error>> {
-        let (slot, choice, window) = (self.cursor.slot(), self.cursor.choice, &self.window);
+        let slot = self.cursor.slot();
+        let choice = self.cursor.choice;
+        let window = &self.window;
         let Some(message) = slot.poll(choice, window)? else { return Ok(None) };
         if message.len > slot.capacity {
             return Err(Error::Broken { fault: Fault::Corrupt, consumed: self.consumed });
@@ -114,7 +126,8 @@ impl<W: Window, P: Choice> Reader<W, P> {
         if !buf.is_empty() && slot.read(choice, window, message, 0, buf)? < buf.len() {
             return Ok(None);
         }
-        // A link that died during the copy filled it with ones, and shows no proof now.
+        // A bus that died during the copy gave all ones, so poll again. The barrier keeps that poll
+        // after the copy, and pairs with no barrier of the writer's.
         window.acquire()?;
         if slot.poll(choice, window)?.is_none() {
             return Ok(None);

@@ -57,11 +57,11 @@ impl Register {
 impl Bell for Register {
     #[inline]
     fn ring(&self) {
-        // The peer must not wake before what it is woken for has arrived.
+        // The data must arrive before the ring. Pairs with the acquire in the woken peer's poll.
         barrier::write();
         // SAFETY: whoever made the bell vouched for this write, and `WO` is a transparent cell.
         unsafe { (*self.address.cast::<WO<u32>>()).write(self.value) };
-        // In write-combining memory the ring would otherwise wait for some later write.
+        // This orders nothing. It pushes the ring out of the write-combining buffers.
         barrier::write();
     }
 }
@@ -129,7 +129,8 @@ impl<W: Window, B: Bell> Window for Doorbell<W, B> {
     #[inline]
     fn notify(&self) -> Result<(), W::Error> {
         self.window.notify()?;
-        // A ring that overtook the data would be spent on a poll that finds nothing.
+        // The data must arrive before the ring, or the peer wakes, finds nothing and sleeps again.
+        // Pairs with the acquire in its poll.
         self.window.fence()?;
         self.bell.ring();
         Ok(())

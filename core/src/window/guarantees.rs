@@ -67,7 +67,7 @@ pub struct Guarantees {
 }
 
 impl Guarantees {
-    /// Coherent memory that takes any access, with this [`atomic`](Self::atomic) size and order.
+    /// Coherent memory that accepts any access, with this [`atomic`](Self::atomic) size and order.
     ///
     /// # Panics
     ///
@@ -90,7 +90,7 @@ impl Guarantees {
         Ok(Self { atomic_log2, order, access: Access::Any, cache_line: 0 })
     }
 
-    /// The same promises for memory that takes only `access`.
+    /// The same promises for memory that accepts only `access`.
     #[must_use]
     pub const fn with_access(self, access: Access) -> Self {
         Self { access, ..self }

@@ -13,7 +13,7 @@ use volatile_register::RW;
 /// device barriers. It is 4 B atomic and ordered. Where the interconnect may reorder writes past
 /// a barrier, state less with [`Config::guarantees`](crate::link::Config::guarantees).
 ///
-/// Out of range it acts as an empty bus does: reads give all ones, and writes go nowhere.
+/// Out of range, reads give all ones and writes are dropped, as on a bus with no device.
 ///
 /// ```
 /// use dataflag_core::window::{Memory, Mmio, Window};
@@ -113,6 +113,7 @@ impl Window for Mmio<'_> {
 
     #[inline(always)]
     fn notify(&self) -> Result<(), Infallible> {
+        // Empty the write-combining buffers, or the last writes could wait there indefinitely.
         self.release()
     }
 }

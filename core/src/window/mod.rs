@@ -116,6 +116,7 @@ pub trait Window: Clone {
     fn fence(&self) -> Result<(), Self::Error>;
 
     /// The cheap barrier that, under [`Order::Ordered`], orders earlier writes before later ones.
+    /// It pairs with the peer's [`Window::acquire`].
     fn release(&self) -> Result<(), Self::Error> {
         self.fence()
     }
@@ -137,25 +138,25 @@ pub trait Window: Clone {
         Ok(())
     }
 
-    /// The same bytes as plain [`Ram`], if they are that to this end and its peer alike.
+    /// The same bytes as [`Ram`], if they are plain coherent memory for both ends.
     ///
-    /// The answer must cover the whole window, and never change. A link on a host then goes straight
-    /// to that memory where it can, past this window's own accesses and barriers, though it still
-    /// calls [`Window::notify`]. So a window that counts, checks or fences accesses gives `None`.
+    /// The answer must cover the whole window, and never change. A link on a host then bypasses
+    /// this window's own accesses and barriers where it can, though it still calls
+    /// [`Window::notify`]. So a window that counts, checks or fences accesses gives `None`.
     #[inline(always)]
     fn as_ram(&self) -> Option<Ram<'_>> {
         None
     }
 }
 
-/// [`Window::as_ram`], where there are caches to tune for and room for the code: not in firmware.
+/// [`Window::as_ram`] on a host. In firmware it is `None`, which leaves out the code tuned for caches.
 #[inline(always)]
 pub(crate) fn cached_ram<W: Window>(window: &W) -> Option<Ram<'_>> {
     if cfg!(target_os = "none") { None } else { window.as_ram() }
 }
 
 /// The most that one write to `window` can make atomic. A window whose kind is chosen at run time
-/// shows by its access that it stores single words.
+/// has one `MAX_ATOMIC` for all kinds, so its access width is checked too.
 #[inline(always)]
 pub(crate) fn widest_write<W: Window>(window: &W) -> usize {
     if window.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC }
@@ -170,7 +171,8 @@ fn read_words<W: Window>(
 ) -> Result<(), W::Error> {
     while !buf.is_empty() {
         word::to_bytes(window.load(offset)?, buf);
-        (buf, offset) = (buf.get_mut(4..).unwrap_or_default(), offset.saturating_add(4));
+        buf = buf.get_mut(4..).unwrap_or_default();
+        offset = offset.saturating_add(4);
     }
     Ok(())
 }
@@ -180,7 +182,8 @@ fn read_words<W: Window>(
 fn write_words<W: Window>(window: &W, mut offset: usize, mut data: &[u8]) -> Result<(), W::Error> {
     while !data.is_empty() {
         window.store(offset, word::from_bytes(data))?;
-        (data, offset) = (word::split(data, 4).1, offset.saturating_add(4));
+        data = word::split(data, 4).1;
+        offset = offset.saturating_add(4);
     }
     Ok(())
 }
@@ -196,7 +199,8 @@ pub(crate) fn read_bytes<W: Window>(
     if skip != 0 {
         let (first, rest) = buf.split_at_mut((4 - skip).min(buf.len()));
         word::to_bytes(window.load(offset - skip)? >> (8 * skip), first);
-        (offset, buf) = (offset - skip + 4, rest);
+        offset = offset - skip + 4;
+        buf = rest;
     }
     window.read(offset, buf)
 }

@@ -49,8 +49,8 @@ impl<const N: usize> Default for Memory<N> {
 
 /// A window on RAM that is coherent between the two ends.
 ///
-/// It is ordered, and 8 B atomic on x86-64 and 4 B atomic elsewhere. Out of range it acts as an
-/// empty bus does: reads give all ones, and writes go nowhere.
+/// It is ordered, and 8 B atomic on x86-64 and 4 B atomic elsewhere. Out of range, reads give all
+/// ones and writes are dropped, as on a bus with no device.
 #[derive(Clone, Copy, Debug)]
 pub struct Ram<'a> {
     pub(super) span: Span,
@@ -132,7 +132,7 @@ impl Window for Ram<'_> {
             Some(from) if buf.len() >= 4 => unsafe {
                 super::x86::copy(buf.as_mut_ptr(), from, buf.len());
             },
-            _ => return read_odd(self, offset, buf),
+            _ => return read_short(self, offset, buf),
         }
         Ok(())
     }
@@ -191,10 +191,10 @@ impl Window for Ram<'_> {
     }
 }
 
-/// Reads what is shorter than a word or out of range, away from the hot path.
+/// A read that is shorter than a word or out of range. It is kept out of the hot path's code.
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 #[inline(never)]
-fn read_odd(ram: &Ram<'_>, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
+fn read_short(ram: &Ram<'_>, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
     super::read_words(ram, offset, buf)
 }
 

@@ -1,9 +1,9 @@
 //! Vector copies on x86-64.
 //!
-//! They are inline assembly because the peer may touch the same bytes meanwhile, which a plain
-//! copy must not meet. They use ordinary stores only: string and non-temporal stores are not
+//! They are inline assembly because the peer may access the same bytes meanwhile, which is undefined
+//! for a plain copy. They use only ordinary stores, since string and non-temporal stores are not
 //! ordered. Moves may overlap to cover an odd length, but the last word is always written once
-//! and last, so a receiver that has seen it can be sure that no store is still to come.
+//! and last, so a receiver that has seen it knows that no store is still to come.
 
 #![allow(unsafe_code)]
 
@@ -32,11 +32,11 @@ macro_rules! moves {
 /// `len` is at least 4, and both ranges are valid and apart.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    /// Copies `$half` bytes from each end.
+    /// Copies `$size` bytes from each end.
     macro_rules! ends {
-        ($half:literal, $mov:literal $class:ident $view:literal, $($offset:literal)+) => {{
+        ($size:literal, $mov:literal $class:ident $view:literal, $($offset:literal)+) => {{
             moves!($mov $class $view, to, from, $($offset)+);
-            moves!($mov $class $view, to.add(len - $half), from.add(len - $half), $($offset)+);
+            moves!($mov $class $view, to.add(len - $size), from.add(len - $size), $($offset)+);
         }};
     }
     // SAFETY: each arm stays within `len` bytes of both pointers.
