@@ -68,7 +68,7 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
     Ok(proof.holds().then_some(Message { len, value: 0 }))
 }
 
-/// Sums batch `index`. `buf`, which starts at `offset` in the message, gets the copy that was summed.
+/// Sums batch `index`. `buf` starts at `offset` in the message, and gets the copy that was summed.
 fn verify<W: Window>(
     window: &W,
     slot: &Slot,

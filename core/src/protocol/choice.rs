@@ -14,7 +14,7 @@ mod sealed {
 
 /// A protocol that is fixed at compile time, or [`Protocol`] for whichever the header names.
 pub trait Choice: Copy + core::fmt::Debug + Send + Sync + 'static + sealed::Sealed {
-    /// The choice that runs `protocol`. A type that fixes another protocol returns that as the error.
+    /// The choice that runs `protocol`. A type that fixes another returns that as the error.
     #[doc(hidden)]
     fn adopt(protocol: Protocol) -> Result<Self, Protocol>;
 
@@ -36,9 +36,9 @@ impl Choice for Protocol {
     }
 }
 
-/// Defines a type that fixes one protocol.
+/// Defines types that each fix one protocol.
 macro_rules! fixed {
-    ($(#[$doc:meta])* $name:ident $(<$($size:ident),+>)? = $protocol:expr) => {
+    ($($(#[$doc:meta])* $name:ident $(<$($size:ident),+>)? = $protocol:expr;)+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -60,7 +60,7 @@ macro_rules! fixed {
                 const { $protocol }
             }
         }
-    };
+    )+};
 }
 
 fixed! {
@@ -68,27 +68,17 @@ fixed! {
     Flagged<SIZE, FLAG> = match Shape::new(SIZE, FLAG) {
         Ok(shape) => Protocol::Flagged(shape),
         Err(_) => panic!("not a valid block shape"),
-    }
-}
-fixed! {
+    };
     /// Fixes [`Protocol::Checksum`].
-    Checksum = Protocol::Checksum
-}
-fixed! {
+    Checksum = Protocol::Checksum;
     /// Fixes [`Protocol::ChecksumMarkers`].
-    ChecksumMarkers = Protocol::ChecksumMarkers
-}
-fixed! {
+    ChecksumMarkers = Protocol::ChecksumMarkers;
     /// Fixes [`Protocol::Sentinel`].
-    Sentinel = Protocol::Sentinel
-}
-fixed! {
+    Sentinel = Protocol::Sentinel;
     /// Fixes [`Protocol::Signal`].
-    Signal = Protocol::Signal
-}
-fixed! {
+    Signal = Protocol::Signal;
     /// Fixes [`Protocol::Auto`].
-    Auto = Protocol::Auto
+    Auto = Protocol::Auto;
 }
 
 /// Fixes the geometry as well as the protocol `P`, for the smallest firmware.

@@ -6,7 +6,7 @@ use crate::window::{self, Ram, Window};
 use crate::word;
 use core::ops::Range;
 
-/// Blocks in a message's first 64 B lie in the slot's head. Later ones lie at their offset in its body.
+/// The first 64 B of blocks lie in the slot's head. The rest lie at their offset in its body.
 pub(super) const HEAD_SIZE: usize = 64;
 
 /// A longer message is read only after its last block has arrived, so as not to slow its writer.
@@ -110,7 +110,7 @@ pub(super) fn write<W: Window>(
         // The blocks after the first are contiguous.
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= shape.payload()) {
             let at = block_at(shape, slot, index);
-            let done = write_run(shape, ram, at, rest, len as u32, slot.epoch).unwrap_or(0);
+            let done = write_run(shape, ram, at, rest, len as u32, slot.epoch);
             index += done;
             rest = word::split(rest, done * shape.payload()).1;
         }
@@ -125,7 +125,8 @@ pub(super) fn write<W: Window>(
     Ok(())
 }
 
-/// Evaluates `$body` with `$constant` set to `$shape`, if that is a named shape of 32 B or more.
+/// The count that `$body` gives with `$constant` set to `$shape`, if that is a named shape of 32 B
+/// or more. Otherwise 0.
 macro_rules! if_wide {
     ($shape:ident as $constant:ident => $body:expr) => {
         if_wide!($shape as $constant => $body; LINE LL128 TFF)
@@ -134,32 +135,25 @@ macro_rules! if_wide {
         match $shape {
             $(Shape::$named => {
                 const $constant: Shape = Shape::$named;
-                $body
+                $body.unwrap_or(0)
             })+
-            _ => None,
+            _ => 0,
         }
     };
 }
 
 /// Writes the whole payloads of `data` as consecutive blocks at `at`, and returns how many.
 ///
-/// This is [`write_block`] in a tight loop with wide copies. Where there are none, it writes nothing.
+/// This is [`write_block`] in a tight loop with wide copies. Without those it writes nothing.
 #[inline(always)]
-fn write_run(
-    shape: Shape,
-    ram: Ram<'_>,
-    at: usize,
-    data: &[u8],
-    len: u32,
-    epoch: u32,
-) -> Option<usize> {
+fn write_run(shape: Shape, ram: Ram<'_>, at: usize, data: &[u8], len: u32, epoch: u32) -> usize {
     if_wide!(shape as SHAPE => {
         let payloads = data.as_chunks::<{ SHAPE.payload() }>().0;
-        let run = ram.part(at, payloads.len().saturating_mul(SHAPE.size()))?;
-        run.with_wide_copies(#[inline(always)] move |wide| {
+        let size = payloads.len().saturating_mul(SHAPE.size());
+        ram.with_wide_copies(at, size, #[inline(always)] move |run| {
             let slot = Slot::ordered(0, 0, SHAPE.payload(), epoch);
-            for (index, (block, payload)) in wide.chunks(SHAPE.size()).zip(payloads).enumerate() {
-                run.prefetch_ahead(index * SHAPE.size(), SHAPE.size(), run.size());
+            for (index, (block, payload)) in run.chunks(SHAPE.size()).zip(payloads).enumerate() {
+                run.prefetch_ahead(index * SHAPE.size(), SHAPE.size());
                 let Ok(()) = write_block(SHAPE, &block, &slot, 0, payload, len);
             }
             payloads.len()
@@ -169,14 +163,14 @@ fn write_run(
 
 /// Like [`write_run`], but fills `buf` from the blocks at `at`, up to the first that is missing.
 #[inline(always)]
-fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -> Option<usize> {
+fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -> usize {
     if_wide!(shape as SHAPE => {
         let payloads = buf.as_chunks_mut::<{ SHAPE.payload() }>().0;
-        let run = ram.part(at, payloads.len().saturating_mul(SHAPE.size()))?;
-        run.with_wide_copies(#[inline(always)] move |wide| {
+        let size = payloads.len().saturating_mul(SHAPE.size());
+        ram.with_wide_copies(at, size, #[inline(always)] move |run| {
             let slot = Slot::ordered(0, 0, SHAPE.payload(), epoch);
             let mut done = 0;
-            for (block, payload) in wide.chunks(SHAPE.size()).zip(payloads) {
+            for (block, payload) in run.chunks(SHAPE.size()).zip(payloads) {
                 let Ok(true) = is_readable(SHAPE, &block, &slot, 0, SHAPE.payload()) else { break };
                 let Ok(()) = block.read(0, payload);
                 done += 1;
@@ -229,7 +223,7 @@ fn is_readable<W: Window>(
     if flag(shape, window, slot, index)? != slot.epoch {
         return Ok(false);
     }
-    // `ll` pads its last 16 B line with an empty block, which must land before the slot is scrubbed.
+    // `ll` may pad its last 16 B line with a block, which must land before the slot is scrubbed.
     if shape.length_blocks() == 1
         && index * shape.payload() >= len
         && flag(shape, window, slot, index | 1)? != slot.epoch
@@ -268,7 +262,7 @@ pub(super) fn read<W: Window>(
         rest = after;
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= payload) {
             let at = block_at(shape, slot, index);
-            let done = read_run(shape, ram, at, rest, slot.epoch).unwrap_or(0);
+            let done = read_run(shape, ram, at, rest, slot.epoch);
             index += done;
             rest = word::range_mut(rest, done * payload, usize::MAX);
         }

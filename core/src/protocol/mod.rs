@@ -121,12 +121,6 @@ impl Protocol {
         }
     }
 
-    /// Whether a slot has a head apart from its body.
-    #[inline(always)]
-    pub(crate) const fn has_head(self) -> bool {
-        !matches!(self, Self::Flagged(_))
-    }
-
     /// The protocol as a word of the header.
     #[inline(always)]
     pub(crate) const fn to_word(self) -> u32 {

@@ -22,7 +22,7 @@ pub(super) fn write<W: Window>(
     }
     window.store(slot.head + VALUE, draft.value)?;
     window.store(slot.head + LEN, draft.len as u32)?;
-    // The payload, value and length must be seen before the epoch. Pairs with the acquire in `poll`.
+    // The payload, value and length must be seen before the epoch. Pairs with `poll`'s acquire.
     slot.order_writes(window)?;
     window.store(slot.head + EPOCH, slot.epoch)
 }

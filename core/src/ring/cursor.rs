@@ -1,7 +1,7 @@
 //! A position in a ring: what a writer and a reader both keep.
 
 use super::Layout;
-use crate::protocol::{Choice, Message, Proof, Slot, Strides};
+use crate::protocol::{Choice, Message, Proof, Protocol, Slot, Strides};
 use crate::window::{Guarantees, Window};
 use crate::{Error, Setting, epoch::Tracker};
 
@@ -71,7 +71,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         })
     }
 
-    /// A cursor at the same position in a ring of the same layout, whose direction has `guarantees`.
+    /// A cursor at the same position in the same layout, for a direction that has `guarantees`.
     pub(crate) fn under(&self, guarantees: Guarantees) -> Self {
         Self { epochs: self.epochs.duplicate(), guarantees: guarantees.to_bits() as u8, ..*self }
     }
@@ -137,7 +137,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         let head = heads + index * strides.head as usize;
         let body = BASE + index * strides.body as usize;
         Slot {
-            head: if self.choice.protocol().has_head() { head } else { body },
+            head: if let Protocol::Flagged(_) = self.choice.protocol() { body } else { head },
             body,
             capacity: self.capacity(),
             epoch: self.epochs.current(),

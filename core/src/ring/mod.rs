@@ -1,8 +1,8 @@
 //! Any protocol on a ring of slots in your own memory map, without a link.
 //!
-//! There is no header, handshake or credit. So make the [`Reader`] before the first write, give both
-//! ends the same layout and guarantees, and keep the [`Writer`] at most [`Layout::slots`] messages
-//! ahead. Waiting for the reply to each request does that.
+//! There is no header, handshake or credit. So make the [`Reader`] before the first write, give
+//! both ends the same layout and guarantees, and keep the [`Writer`] at most [`Layout::slots`]
+//! messages ahead. Waiting for the reply to each request does that.
 //!
 //! ```
 //! use dataflag_core::protocol::{Checksum, Protocol};

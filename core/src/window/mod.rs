@@ -149,7 +149,7 @@ pub trait Window: Clone {
     }
 }
 
-/// [`Window::as_ram`] on a host. In firmware it is `None`, which leaves out the code tuned for caches.
+/// [`Window::as_ram`] on a host. In firmware it is `None`, which leaves out the cache tuning.
 #[inline(always)]
 pub(crate) fn cached_ram<W: Window>(window: &W) -> Option<Ram<'_>> {
     if cfg!(target_os = "none") { None } else { window.as_ram() }

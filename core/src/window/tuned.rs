@@ -29,7 +29,7 @@ impl<'a> Ram<'a> {
         }
     }
 
-    /// In a long write that ends at `end`, prefetches the `len` bytes that lie 2 KiB after `offset`.
+    /// In a long write that ends at `end`, prefetches `len` bytes from 2 KiB after `offset`.
     ///
     /// Stores alone keep few cache misses in flight, and narrow stores the fewest.
     #[inline(always)]
@@ -40,15 +40,21 @@ impl<'a> Ram<'a> {
         }
     }
 
-    /// Runs `work` on this memory as a [`WideRam`], if the processor has AVX2.
+    /// Runs `work` on `size` bytes at `offset` as a [`WideRam`], if they exist and there is AVX2.
     ///
     /// Mark `work` `#[inline(always)]`, so that it is compiled as AVX2 code.
     #[inline(always)]
-    pub(crate) fn with_wide_copies<T>(self, work: impl FnOnce(WideRam<'a>) -> T) -> Option<T> {
+    pub(crate) fn with_wide_copies<T>(
+        self,
+        offset: usize,
+        size: usize,
+        work: impl FnOnce(WideRam<'a>) -> T,
+    ) -> Option<T> {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         if crate::simd::has_avx2() {
+            let part = WideRam { window: self.part(offset, size)? };
             // SAFETY: the processor and the operating system support AVX2.
-            return Some(unsafe { super::x86::with_avx2(WideRam { window: self }, work) });
+            return Some(unsafe { super::x86::with_avx2(part, work) });
         }
         None
     }
@@ -63,7 +69,13 @@ pub(crate) struct WideRam<'a> {
 }
 
 impl WideRam<'_> {
-    /// Splits the window into parts of `size` bytes. Their bounds checks fold away if it is constant.
+    /// [`Ram::prefetch_ahead`], for a write of this whole window.
+    #[inline(always)]
+    pub(crate) fn prefetch_ahead(self, offset: usize, len: usize) {
+        self.window.prefetch_ahead(offset, len, self.size());
+    }
+
+    /// Splits it into parts of `size` bytes. Their bounds checks fold away if that is a constant.
     #[inline(always)]
     pub(crate) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
         self.window.span.chunks(size).map(move |span| Self { window: Ram { span, ..self.window } })
@@ -91,7 +103,7 @@ impl Window for WideRam<'_> {
     fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), Infallible> {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         if let Some(from) = self.window.span.range(offset, buf.len()).filter(|_| buf.len() >= 32) {
-            // SAFETY: both ranges are valid and long enough, no slice is in a window, and there is AVX2.
+            // SAFETY: both ranges are valid and long enough, no slice is in a window, and AVX2 is on.
             unsafe { super::x86::copy_avx2_inline(buf.as_mut_ptr(), from, buf.len()) };
             return Ok(());
         }

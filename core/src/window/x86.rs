@@ -1,7 +1,7 @@
 //! Vector copies on x86-64.
 //!
-//! They are inline assembly because the peer may access the same bytes meanwhile, which is undefined
-//! for a plain copy. They use only ordinary stores, since string and non-temporal stores are not
+//! They are inline assembly because the peer may access the same bytes meanwhile, which a plain
+//! copy forbids. They use only ordinary stores, since string and non-temporal stores are not
 //! ordered. Moves may overlap to cover an odd length, but the last word is always written once
 //! and last, so a receiver that has seen it knows that no store is still to come.
 
@@ -119,13 +119,20 @@ pub(super) fn with_avx2<A, T>(argument: A, work: impl FnOnce(A) -> T) -> T {
 pub(super) unsafe fn copy_avx2_inline(to: *mut u8, from: *const u8, len: usize) {
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn copy_32(to: *mut u8, from: *const u8) {
-        // SAFETY: the caller gives 32 valid bytes at both pointers.
-        unsafe { moves!("vmovups" ymm_reg "y", to, from, 0) };
+    unsafe fn copy_32(to: *mut u8, from: *const u8, at: usize) {
+        // SAFETY: the caller gives 32 valid bytes at `at` from both pointers.
+        unsafe {
+            asm!(
+                "vmovups {value}, [{from} + {at}]",
+                "vmovups [{to} + {at}], {value}",
+                to = in(reg) to, from = in(reg) from, at = in(reg) at, value = out(ymm_reg) _,
+                options(nostack, preserves_flags),
+            );
+        }
     }
     for at in (0..len.div_ceil(32)).map(|index| (index * 32).min(len - 32)) {
         // SAFETY: the move ends at or before `len`.
-        unsafe { copy_32(to.add(at), from.add(at)) };
+        unsafe { copy_32(to, from, at) };
     }
 }
 
