@@ -176,8 +176,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
         if !agreed {
             return Ok(());
         }
-        let sending = ring.under(own.towards(peer));
-        let receiving = ring.under(peer.towards(own));
+        let sending = ring.with_guarantees(own.towards(peer));
+        let receiving = ring.with_guarantees(peer.towards(own));
         self.config.check_sound(ring.choice, sending.guarantees())?;
         self.config.check_sound(ring.choice, receiving.guarantees())?;
         if !self.empty_slots(&inbox, &outbox, &sending, &receiving)? {

@@ -107,9 +107,11 @@ impl Header {
         }
         Ok(match parse_link(&words) {
             Ok((side, _)) if side != self.side => Error::Header(HeaderError::Side(side)),
-            Ok((_, layout)) => {
-                self.layout.insist(&layout).err().unwrap_or(Error::Header(HeaderError::Damaged))
-            }
+            Ok((_, layout)) => self
+                .layout
+                .check_equal(&layout)
+                .err()
+                .unwrap_or(Error::Header(HeaderError::Damaged)),
             Err(unusable) => Error::Header(unusable),
         })
     }

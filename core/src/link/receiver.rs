@@ -102,7 +102,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
     /// The error for a wait that its policy stopped. A timeout names the first missing proof.
     #[cold]
     fn stop_error(&self, stop: Stop) -> Error<W::Error> {
-        match (stop, self.ring.missing(&self.inbox)) {
+        match (stop, self.ring.missing_proof(&self.inbox)) {
             (Stop::Timeout, Ok(proof)) => {
                 let slot = self.ring.index();
                 let awaited = Awaited::Message { message: self.count, slot, proof };

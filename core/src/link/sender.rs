@@ -280,7 +280,7 @@ impl<W: Window, P: Choice> SenderHalf<W, P> {
     #[inline(never)]
     fn prefetch_body(&self, len: usize) {
         if let Some(ram) = self.outbox.as_ram().filter(|_| self.has_credit()) {
-            self.ring.slot().prepare(self.ring.choice, ram, len);
+            self.ring.slot().prefetch_body(self.ring.choice, ram, len);
         }
     }
 }

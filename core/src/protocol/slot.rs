@@ -163,7 +163,7 @@ impl Slot {
 
     /// Prefetches the cache lines after the head that a message of `len` bytes will be written to.
     #[inline(always)]
-    pub(crate) fn prepare<P: Choice>(&self, choice: P, ram: Ram<'_>, len: usize) {
+    pub(crate) fn prefetch_body<P: Choice>(&self, choice: P, ram: Ram<'_>, len: usize) {
         let extent = match choice.protocol() {
             Protocol::Flagged(shape) => flagged::extent(shape, self, len),
             Protocol::Auto => auto::extent(self, len),

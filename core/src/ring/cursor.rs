@@ -36,7 +36,7 @@ impl Geometry {
 impl Layout {
     /// Fails, naming the first setting that differs, unless `header` is this layout.
     #[inline(always)]
-    pub(crate) fn insist<E>(&self, header: &Self) -> Result<(), Error<E>> {
+    pub(crate) fn check_equal<E>(&self, header: &Self) -> Result<(), Error<E>> {
         if self.protocol.to_word() != header.protocol.to_word() {
             return Err(Error::ProtocolMismatch { ours: self.protocol, header: header.protocol });
         }
@@ -59,7 +59,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         let choice = P::adopt(layout.protocol)
             .map_err(|ours| Error::ProtocolMismatch { ours, header: layout.protocol })?;
         if let Some(known) = &P::KNOWN {
-            known.insist(layout)?;
+            known.check_equal(layout)?;
         }
         let (strides, epochs) = layout.validate(choice.protocol()).map_err(Error::Invalid)?;
         Ok(Self {
@@ -72,7 +72,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     }
 
     /// A cursor at the same position in the same layout, for a direction that has `guarantees`.
-    pub(crate) fn under(&self, guarantees: Guarantees) -> Self {
+    pub(crate) fn with_guarantees(&self, guarantees: Guarantees) -> Self {
         Self { epochs: self.epochs.duplicate(), guarantees: guarantees.to_bits() as u8, ..*self }
     }
 
@@ -192,7 +192,7 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     }
 
     /// The first proof of the next message that does not hold.
-    pub(crate) fn missing<W: Window>(&self, window: &W) -> Result<Option<Proof>, W::Error> {
+    pub(crate) fn missing_proof<W: Window>(&self, window: &W) -> Result<Option<Proof>, W::Error> {
         let mut index = 0;
         loop {
             match self.slot().proof(self.choice, window, index)? {
