@@ -54,19 +54,19 @@ impl Shape {
     }
 
     /// The bytes of a whole block.
-    #[inline(always)]
+    #[inline]
     pub const fn size(self) -> usize {
         1 << self.size_log2
     }
 
     /// The bytes of a block's flag.
-    #[inline(always)]
+    #[inline]
     pub const fn flag(self) -> usize {
         self.flag_words as usize * 4
     }
 
     /// The bytes of a block's payload.
-    #[inline(always)]
+    #[inline]
     pub const fn payload(self) -> usize {
         // It is never zero. Showing the compiler that removes the check from each division by it.
         let payload = self.size() - self.flag();
@@ -74,13 +74,13 @@ impl Shape {
     }
 
     /// How many blocks hold only the message's length: 1 for `ll`, whose flag has no room, else 0.
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn length_blocks(self) -> usize {
         (self.flag_words == 1) as usize
     }
 
     /// How many blocks a message of `len` bytes takes.
-    #[inline(always)]
+    #[inline]
     pub const fn blocks(self, len: usize) -> usize {
         let blocks = len.div_ceil(self.payload());
         if self.length_blocks() == 1 {
@@ -98,7 +98,7 @@ impl Shape {
     /// # Panics
     ///
     /// If `block` is not [`Shape::size`] long, or `payload` is longer than [`Shape::payload`].
-    #[inline(always)]
+    #[inline]
     pub fn encode(self, block: &mut [u8], payload: &[u8], len: u32, epoch: u32) {
         assert!(block.len() == self.size() && payload.len() <= self.payload());
         block.fill(0);
@@ -106,7 +106,7 @@ impl Shape {
     }
 
     /// Like [`Shape::encode`], for a block that holds zeros.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn encode_zeroed(self, block: &mut [u8], payload: &[u8], len: u32, epoch: u32) {
         word::copy(block, payload);
         if self.length_blocks() == 0 {

@@ -86,7 +86,7 @@ impl Batch {
 
 /// What one word adds to the low and the high sum. The key enters twice, so that changing the
 /// word cannot simply cancel a change of position.
-#[inline(always)]
+#[inline]
 const fn mix(word: u32, key: u32) -> (u32, u32) {
     let x = word ^ key;
     let x = (x ^ x >> 16).wrapping_mul(0x85EB_CA6B);

@@ -32,20 +32,20 @@ pub const SENTINEL: u32 = 0xFFF7_DA7A;
 const FIRST_MASK: u32 = 0x5A5A_5A00;
 
 /// Whether a probed word holds data: not the sentinel, not zero and not all ones.
-#[inline(always)]
+#[inline]
 pub const fn has_arrived(word: u32) -> bool {
     word != SENTINEL && !word::is_blank(word)
 }
 
 /// The offsets of the probed words for `len` bytes: the last word of each unit that they touch.
-#[inline(always)]
+#[inline]
 pub(crate) fn probes(len: usize, unit: usize) -> impl Iterator<Item = usize> + Clone {
     let shift = unit.max(4).trailing_zeros();
     (1..word::align(len, 1 << shift).wrapping_shr(shift) + 1).map(move |n| (n << shift) - 4)
 }
 
 /// The first mask that turns each of `words`, at most 128, into one that [`has_arrived`] accepts.
-#[inline(always)]
+#[inline]
 pub(crate) fn mask_for(words: impl Iterator<Item = u32> + Clone) -> u32 {
     if words.clone().fold(true, |fine, word| fine & has_arrived(word ^ FIRST_MASK)) {
         return FIRST_MASK;

@@ -4,13 +4,13 @@
 pub(crate) const ONES: u32 = u32::MAX;
 
 /// Whether `word` is all zeros or all ones, as cleared memory and a dead link read.
-#[inline(always)]
+#[inline]
 pub(crate) const fn is_blank(word: u32) -> bool {
     word == 0 || word == ONES
 }
 
 /// The word that the first four of `bytes` make, padded with zeros.
-#[inline(always)]
+#[inline]
 pub(crate) fn from_bytes(bytes: &[u8]) -> u32 {
     match bytes.first_chunk() {
         Some(word) => u32::from_le_bytes(*word),
@@ -19,7 +19,7 @@ pub(crate) fn from_bytes(bytes: &[u8]) -> u32 {
 }
 
 /// The word at `offset` in `bytes`, padded with zeros.
-#[inline(always)]
+#[inline]
 pub(crate) fn at(bytes: &[u8], offset: usize) -> u32 {
     from_bytes(bytes.get(offset..).unwrap_or_default())
 }
@@ -39,13 +39,13 @@ pub(crate) fn to_bytes(mut word: u32, bytes: &mut [u8]) {
 }
 
 /// Writes as much of `word` as fits at `offset` in `bytes`.
-#[inline(always)]
+#[inline]
 pub(crate) fn put(bytes: &mut [u8], offset: usize, word: u32) {
     to_bytes(word, bytes.get_mut(offset..).unwrap_or_default());
 }
 
 /// Copies as much of `from` as fits to the start of `to`.
-#[inline(always)]
+#[inline]
 pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
     let len = to.len().min(from.len());
     to[..len].copy_from_slice(&from[..len]);
@@ -58,7 +58,7 @@ pub(crate) fn split(bytes: &[u8], len: usize) -> (&[u8], &[u8]) {
 }
 
 /// At most `len` of `bytes`, from `start` on.
-#[inline(always)]
+#[inline]
 pub(crate) fn range_mut(bytes: &mut [u8], start: usize, len: usize) -> &mut [u8] {
     let rest = bytes.get_mut(start..).unwrap_or_default();
     let len = len.min(rest.len());
@@ -66,7 +66,7 @@ pub(crate) fn range_mut(bytes: &mut [u8], start: usize, len: usize) -> &mut [u8]
 }
 
 /// Rounds `value` up to a multiple of `unit`, a power of two.
-#[inline(always)]
+#[inline]
 pub(crate) const fn align(value: usize, unit: usize) -> usize {
     (value + unit - 1) & !(unit - 1)
 }

@@ -34,7 +34,7 @@ pub(super) const fn body_size(capacity: usize) -> usize {
 }
 
 /// The shape of the flagged blocks, unless none is sound.
-#[inline(always)]
+#[inline]
 fn shape(slot: &Slot) -> Option<Shape> {
     match slot.guarantees.atomic() {
         _ if slot.is_ordered() => Some(Shape::LINE),
@@ -45,33 +45,33 @@ fn shape(slot: &Slot) -> Option<Shape> {
 }
 
 /// Whether raw payload is proven by sentinels, because no fence could order it before the head.
-#[inline(always)]
+#[inline]
 fn uses_sentinel(slot: &Slot) -> bool {
     slot.guarantees.order() == Order::None
 }
 
 /// The longest message that flagged blocks can carry.
-#[inline(always)]
+#[inline]
 const fn flagged_capacity(shape: Shape) -> usize {
     (MAX_FLAGGED / shape.size() - shape.length_blocks()) * shape.payload()
 }
 
 /// The slot as the flagged encoding sees it.
-#[inline(always)]
+#[inline]
 pub(super) fn flagged_slot(shape: Shape, slot: &Slot) -> Slot {
     let body = slot.body + word::align(slot.capacity, block::MAX_SIZE);
     Slot { body, capacity: slot.capacity.min(flagged_capacity(shape)), ..*slot }
 }
 
 /// The slot as the sentinel encoding sees it.
-#[inline(always)]
+#[inline]
 fn sentinel_slot(slot: &Slot) -> Slot {
     let after = word::align(slot.capacity, block::MAX_SIZE) + flagged_size(slot.capacity);
     Slot { head: slot.body + after, ..*slot }
 }
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
-#[inline(always)]
+#[inline]
 fn shape_for(slot: &Slot, len: usize) -> Option<Shape> {
     let limit = |shape| if slot.is_ordered() { SHORT } else { flagged_capacity(shape) };
     shape(slot).filter(|&shape| len <= limit(shape))
@@ -135,7 +135,7 @@ pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>
 }
 
 /// The bytes of the body that a message of `len` bytes is written to.
-#[inline(always)]
+#[inline]
 pub(super) fn extent(slot: &Slot, len: usize) -> Range<usize> {
     match shape_for(slot, len) {
         Some(shape) => flagged::extent(shape, &flagged_slot(shape, slot), len),

@@ -25,12 +25,12 @@ pub trait Choice: Copy + core::fmt::Debug + Send + Sync + 'static + sealed::Seal
 impl sealed::Sealed for Protocol {}
 
 impl Choice for Protocol {
-    #[inline(always)]
+    #[inline]
     fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
         Ok(protocol)
     }
 
-    #[inline(always)]
+    #[inline]
     fn protocol(self) -> Protocol {
         self
     }
@@ -49,13 +49,13 @@ macro_rules! fixed {
         }
 
         impl $(<$(const $size: usize),+>)? Choice for $name $(<$($size),+>)? {
-            #[inline(always)]
+            #[inline]
             fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
                 let own = Self.protocol();
                 if protocol.to_word() == own.to_word() { Ok(Self) } else { Err(own) }
             }
 
-            #[inline(always)]
+            #[inline]
             fn protocol(self) -> Protocol {
                 const { $protocol }
             }
@@ -122,12 +122,12 @@ impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize> s
 impl<P: Choice, const SLOTS: usize, const SLOT_SIZE: usize, const LINE: usize> Choice
     for Fixed<P, SLOTS, SLOT_SIZE, LINE>
 {
-    #[inline(always)]
+    #[inline]
     fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
         P::adopt(protocol).map(Self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn protocol(self) -> Protocol {
         self.0.protocol()
     }

@@ -20,7 +20,7 @@ fn block_at(shape: Shape, slot: &Slot, index: usize) -> usize {
 }
 
 /// The bytes after the head that a message of `len` bytes is written to.
-#[inline(always)]
+#[inline]
 pub(super) fn extent(shape: Shape, slot: &Slot, len: usize) -> Range<usize> {
     slot.body + HEAD_SIZE..slot.body + shape.blocks(len) * shape.size()
 }

@@ -100,7 +100,7 @@ impl Protocol {
     ///
     /// If writes are neither ordered nor atomic in the protocol's unit. `signal` fails only if
     /// nothing orders them.
-    #[inline(always)]
+    #[inline]
     pub const fn check(self, guarantees: Guarantees) -> Result<(), Unsound> {
         let sound = match (self, self.atomic_needed()) {
             (Self::Signal, _) => !matches!(guarantees.order(), Order::None),
@@ -112,7 +112,7 @@ impl Protocol {
     }
 
     /// The atomic size that the protocol needs where writes are not ordered.
-    #[inline(always)]
+    #[inline]
     const fn atomic_needed(self) -> usize {
         match self {
             Self::Flagged(shape) => shape.size(),

@@ -15,14 +15,13 @@ pub(super) const fn head_size(capacity: usize) -> usize {
 }
 
 /// The bytes that one probed word proves.
-#[inline(always)]
+#[inline]
 fn unit(slot: &Slot) -> usize {
     if slot.is_ordered() { BLOCK } else { slot.guarantees.atomic() }
 }
 
 /// The writer of the head. At `offset` 0 it starts with the length, and later it goes on after
 /// `written` bytes of masks and sums.
-#[inline(always)]
 pub(super) fn open_table<W: Window>(
     window: &W,
     slot: &Slot,

@@ -41,7 +41,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn new(len: usize) -> Self {
         Self { len, value: 0, batch: None }
     }
@@ -57,7 +57,7 @@ pub(crate) struct Strides {
 
 impl Strides {
     /// The strides for slots of `capacity` bytes that share no cache `line`.
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn new(protocol: Protocol, capacity: usize, line: usize) -> Self {
         let blocks = word::align(capacity, block::MAX_SIZE);
         let (head, body) = match protocol {
@@ -90,14 +90,13 @@ macro_rules! specialised {
 
 impl Slot {
     /// A slot whose direction is known to be ordered, so that the code for other orders folds away.
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn ordered(head: usize, body: usize, capacity: usize, epoch: u32) -> Self {
         let guarantees = const { Guarantees::new(4, Order::Ordered) };
         Self { head, body, capacity, epoch, guarantees }
     }
 
     /// Every write of a message but its last must be a multiple of this many bytes. At most 512.
-    #[inline(always)]
     pub(crate) fn granule<P: Choice>(&self, choice: P, len: usize) -> usize {
         match choice.protocol() {
             Protocol::Flagged(shape) => shape.payload(),
@@ -150,7 +149,6 @@ impl Slot {
 
     /// The same slot as one of [`Protocol::LINE`], if short messages use such blocks and writes are
     /// ordered. Its capacity is that of the longest short message.
-    #[inline(always)]
     pub(crate) fn as_lines<P: Choice>(&self, choice: P) -> Option<Self> {
         let slot = match choice.protocol() {
             _ if !self.is_ordered() => return None,
@@ -265,13 +263,12 @@ impl Slot {
     }
 
     /// Whether a cheap barrier orders this direction's writes.
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_ordered(&self) -> bool {
         self.guarantees.order() == Order::Ordered
     }
 
     /// Orders earlier writes before later ones, as cheaply as this direction allows.
-    #[inline(always)]
     pub(super) fn order_writes<W: Window>(&self, window: &W) -> Result<(), W::Error> {
         if self.is_ordered() { window.release() } else { window.fence() }
     }

@@ -10,7 +10,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    #[inline(always)]
+    #[inline]
     pub(super) const fn new(at: usize) -> Self {
         Self { at, burst: heapless::Vec::new() }
     }
@@ -43,7 +43,6 @@ impl Table {
 }
 
 /// Reads what [`Table::push_sum`] wrote.
-#[inline(always)]
 pub(super) fn load_sum<W: Window>(window: &W, at: usize) -> Result<u64, W::Error> {
     Ok(u64::from(window.load(at)?) | u64::from(window.load(at + 4)?) << 32)
 }

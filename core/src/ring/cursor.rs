@@ -27,7 +27,7 @@ struct Geometry {
 }
 
 impl Geometry {
-    #[inline(always)]
+    #[inline]
     const fn new(layout: &Layout, strides: Strides) -> Self {
         Self { strides, capacity: layout.slot_size as u32, slots: layout.slots as u16 }
     }
@@ -54,7 +54,6 @@ impl Layout {
 
 impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     /// A cursor on the first message. Soundness is the caller's to check.
-    #[inline]
     pub(crate) fn new<E>(layout: &Layout, guarantees: Guarantees) -> Result<Self, Error<E>> {
         let choice = P::adopt(layout.protocol)
             .map_err(|ours| Error::ProtocolMismatch { ours, header: layout.protocol })?;
@@ -77,7 +76,6 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     }
 
     /// The geometry, which is a constant where the type fixes it.
-    #[inline(always)]
     fn geometry(&self) -> Geometry {
         let known = const {
             match &P::KNOWN {
@@ -96,18 +94,15 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
         BASE + (strides.head + strides.body) as usize * usize::from(slots)
     }
 
-    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
         self.geometry().capacity as usize
     }
 
-    #[inline(always)]
     pub(crate) fn slots(&self) -> u16 {
         self.geometry().slots
     }
 
     /// The number of the next message's slot.
-    #[inline(always)]
     pub(crate) fn index(&self) -> u16 {
         self.index
     }
@@ -124,7 +119,6 @@ impl<P: Choice, const BASE: usize> Cursor<P, BASE> {
     }
 
     /// The number of the slot `steps` after the next message's. `steps` is less than the slots.
-    #[inline(always)]
     pub(crate) fn index_after(&self, steps: u16) -> u16 {
         (self.index + steps).checked_sub(self.slots()).unwrap_or(self.index + steps)
     }

@@ -9,7 +9,7 @@
 macro_rules! barrier {
     ($(#[$doc:meta])* $name:ident: x86 $x86:literal, arm64 $arm64:literal, riscv $riscv:literal) => {
         $(#[$doc])*
-        #[inline(always)]
+        #[inline]
         pub(super) fn $name() {
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             barrier!(@emit $x86);

@@ -104,13 +104,13 @@ impl Guarantees {
     }
 
     /// The size of an aligned write that becomes visible whole.
-    #[inline(always)]
+    #[inline]
     pub const fn atomic(self) -> usize {
         1 << self.atomic_log2
     }
 
     /// What orders writes.
-    #[inline(always)]
+    #[inline]
     pub const fn order(self) -> Order {
         self.order
     }
@@ -138,7 +138,7 @@ impl Guarantees {
     }
 
     /// The same promises with an atomic size of no more than `atomic`, a power of two from 4 up.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn at_most(self, atomic: usize) -> Self {
         Self { atomic_log2: self.atomic_log2.min(atomic.trailing_zeros() as u8), ..self }
     }

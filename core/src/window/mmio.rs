@@ -54,7 +54,7 @@ impl<'a> Mmio<'a> {
         self.span.base()
     }
 
-    #[inline(always)]
+    #[inline]
     fn register<T>(&self, offset: usize, access: impl FnOnce(&RW<u32>) -> T) -> Option<T> {
         // SAFETY: the word is aligned and inside the window, and `RW` is a transparent cell.
         self.span.word(offset).map(|word| access(unsafe { &*word.cast() }))
@@ -66,7 +66,7 @@ impl Window for Mmio<'_> {
 
     const MAX_ATOMIC: usize = 4;
 
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.span.size()
     }
@@ -76,7 +76,7 @@ impl Window for Mmio<'_> {
         const { Guarantees::new(4, Order::Ordered).with_access(Access::Word) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
         Some(Self { span: self.span.part(offset, size)?, ..*self })
     }
@@ -93,25 +93,25 @@ impl Window for Mmio<'_> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn fence(&self) -> Result<(), Infallible> {
         barrier::full();
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn release(&self) -> Result<(), Infallible> {
         barrier::write();
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn acquire(&self) -> Result<(), Infallible> {
         barrier::read();
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn notify(&self) -> Result<(), Infallible> {
         // Empty the write-combining buffers, or the last writes could wait there indefinitely.
         self.release()

@@ -143,21 +143,19 @@ pub trait Window: Clone {
     /// The answer must cover the whole window, and never change. A link on a host then bypasses
     /// this window's own accesses and barriers where it can, though it still calls
     /// [`Window::notify`]. So a window that counts, checks or fences accesses gives `None`.
-    #[inline(always)]
+    #[inline]
     fn as_ram(&self) -> Option<Ram<'_>> {
         None
     }
 }
 
 /// [`Window::as_ram`] on a host. In firmware it is `None`, which leaves out the cache tuning.
-#[inline(always)]
 pub(crate) fn cached_ram<W: Window>(window: &W) -> Option<Ram<'_>> {
     if cfg!(target_os = "none") { None } else { window.as_ram() }
 }
 
 /// The most that one write to `window` can make atomic. A window whose kind is chosen at run time
 /// has one `MAX_ATOMIC` for all kinds, so its access width is checked too.
-#[inline(always)]
 pub(crate) fn widest_write<W: Window>(window: &W) -> usize {
     if window.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC }
 }

@@ -80,7 +80,7 @@ impl<'a> Ram<'a> {
         self.span.base()
     }
 
-    #[inline(always)]
+    #[inline]
     fn with_word<T>(&self, offset: usize, access: impl FnOnce(&'a AtomicU32) -> T) -> Option<T> {
         // SAFETY: the word is aligned and inside memory that is only ever accessed atomically.
         self.span.word(offset).map(|word| access(unsafe { AtomicU32::from_ptr(word) }))
@@ -93,7 +93,7 @@ impl Window for Ram<'_> {
     // Ascending x86 stores are seen in order, so a block's flag never shows before the rest of it.
     const MAX_ATOMIC: usize = if VECTOR { crate::block::MAX_SIZE } else { 4 };
 
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.span.size()
     }
@@ -161,30 +161,30 @@ impl Window for Ram<'_> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn as_ram(&self) -> Option<Ram<'_>> {
         Some(*self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn fence(&self) -> Result<(), Infallible> {
         fence(Ordering::SeqCst);
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn release(&self) -> Result<(), Infallible> {
         fence(Ordering::Release);
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn acquire(&self) -> Result<(), Infallible> {
         fence(Ordering::Acquire);
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn complete(&self) -> Result<(), Infallible> {
         fence(Ordering::AcqRel);
         Ok(())

@@ -8,7 +8,7 @@ use core::{arch::asm, convert::Infallible};
 
 impl<'a> Ram<'a> {
     /// Starts to fetch the cache line at `offset`, which need not be inside the window.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch(self, offset: usize) {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: a prefetch accesses nothing and never faults.
@@ -19,7 +19,7 @@ impl<'a> Ram<'a> {
     }
 
     /// Like [`Ram::prefetch`], but asks for ownership of the line, in order to write it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch_to_write(self, offset: usize) {
         let address = self.as_ptr().wrapping_add(offset);
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -32,7 +32,7 @@ impl<'a> Ram<'a> {
     /// In a long write that ends at `end`, prefetches `len` bytes from 2 KiB after `offset`.
     ///
     /// Stores alone keep few cache misses in flight, and narrow stores the fewest.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch_ahead(self, offset: usize, len: usize, end: usize) {
         let ahead = offset + 2048;
         if ahead + len <= end {
@@ -70,13 +70,13 @@ pub(crate) struct WideRam<'a> {
 
 impl WideRam<'_> {
     /// [`Ram::prefetch_ahead`], for a write of this whole window.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch_ahead(self, offset: usize, len: usize) {
         self.window.prefetch_ahead(offset, len, self.size());
     }
 
     /// Splits it into parts of `size` bytes. Their bounds checks fold away if that is a constant.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
         self.window.span.chunks(size).map(move |span| Self { window: Ram { span, ..self.window } })
     }
@@ -142,7 +142,7 @@ impl Window for WideRam<'_> {
 ///
 /// Some C libraries copy with a string instruction that Zen 3 runs eight times slower when `to` lies
 /// 1 to 31 bytes further into its page than `from`, as neighbours on a heap tend to.
-#[inline(always)]
+#[inline]
 pub fn copy_private(to: &mut [u8], from: &[u8]) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     if to.len() == from.len()
