@@ -5,7 +5,7 @@
 //! The body has three areas: the raw payload, the further flagged blocks, and the sentinel's head.
 //! They do not overlap, so old payload is never mistaken for a proof.
 
-use super::{Draft, Message, Proof, Slot, flagged, sentinel, signal};
+use super::{Draft, Found, Message, Proof, Slot, flagged, sentinel, signal};
 use crate::block::{self, Shape};
 use crate::window::{Order, Window};
 use crate::word;
@@ -127,7 +127,7 @@ fn write_ll_or_raw<W: Window>(
 }
 
 #[inline(always)]
-pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Found<Message, W> {
     if !slot.is_ordered() {
         return poll_unordered(window, *slot);
     }
@@ -145,11 +145,7 @@ pub(super) fn extent(slot: &Slot, len: usize) -> Range<usize> {
 
 /// Polls the head line, and splits its length word into length and encoding.
 #[inline(always)]
-fn poll_head<W: Window>(
-    shape: Shape,
-    window: &W,
-    slot: &Slot,
-) -> Result<Option<Message>, W::Error> {
+fn poll_head<W: Window>(shape: Shape, window: &W, slot: &Slot) -> Found<Message, W> {
     Ok(flagged::poll(shape, window, slot)?.map(|head| match head.len as u32 & RAW {
         RAW => Message { len: head.len ^ RAW as usize, value: RAW },
         // Callers check only against the larger raw capacity, so give a length that they refuse.
@@ -159,7 +155,7 @@ fn poll_head<W: Window>(
 }
 
 #[inline(never)]
-fn poll_unordered<W: Window>(window: &W, slot: Slot) -> Result<Option<Message>, W::Error> {
+fn poll_unordered<W: Window>(window: &W, slot: Slot) -> Found<Message, W> {
     let raw = match shape(&slot) {
         Some(shape) => match poll_head(shape, window, &slot)? {
             Some(head) if head.value == RAW && uses_sentinel(&slot) => {
@@ -227,11 +223,7 @@ pub(super) fn scrub<W: Window>(window: &W, slot: &Slot) -> Result<(), W::Error> 
     Ok(())
 }
 
-pub(super) fn proof<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-) -> Result<Option<Proof>, W::Error> {
+pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<Proof, W> {
     match shape(slot) {
         Some(shape) => match poll_head(shape, window, slot)? {
             Some(head) if head.value == RAW && uses_sentinel(slot) => {

@@ -3,7 +3,7 @@
 //! Nothing here is ordered or atomic. The receiver sums its own copy until that matches.
 
 use super::table::{self, Table};
-use super::{Draft, Message, Part, Proof, Slot};
+use super::{Draft, Found, Message, Part, Proof, Slot};
 use crate::{checksum::Batch, window::Window, word};
 
 /// The payload under one sum. It bounds what a retry or a partial read has to sum again.
@@ -63,7 +63,7 @@ fn head<W: Window>(window: &W, slot: &Slot) -> Result<(usize, Proof), W::Error> 
 }
 
 #[inline]
-pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Found<Message, W> {
     let (len, proof) = head(window, slot)?;
     Ok(proof.holds().then_some(Message { len, value: 0 }))
 }
@@ -113,11 +113,7 @@ pub(super) fn read<W: Window>(
     Ok(buf.len())
 }
 
-pub(super) fn proof<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-) -> Result<Option<Proof>, W::Error> {
+pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<Proof, W> {
     let (len, proof) = head(window, slot)?;
     let len = if proof.holds() { len.min(slot.capacity) } else { 0 };
     match index.checked_sub(1) {

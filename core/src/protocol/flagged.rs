@@ -1,6 +1,6 @@
 //! `ll`, `line`, `ll128` and `tff`: every block ends in the epoch.
 
-use super::{Message, Part, Proof, Slot};
+use super::{Found, Message, Part, Proof, Slot};
 use crate::block::{self, Shape};
 use crate::window::{self, Ram, Window};
 use crate::word;
@@ -195,11 +195,7 @@ pub(super) fn write_empty<W: Window>(
 }
 
 #[inline(always)]
-pub(super) fn poll<W: Window>(
-    shape: Shape,
-    window: &W,
-    slot: &Slot,
-) -> Result<Option<Message>, W::Error> {
+pub(super) fn poll<W: Window>(shape: Shape, window: &W, slot: &Slot) -> Found<Message, W> {
     if flag(shape, window, slot, 0)? != slot.epoch
         || shape.length_blocks() == 1 && flag(shape, window, slot, 1)? != slot.epoch
     {
@@ -287,7 +283,7 @@ pub(super) fn proof<W: Window>(
     window: &W,
     slot: &Slot,
     index: usize,
-) -> Result<Option<Proof>, W::Error> {
+) -> Found<Proof, W> {
     let len = poll(shape, window, slot)?.map_or(usize::MAX, |message| message.len);
     if index >= shape.blocks(len.min(slot.capacity)) {
         return Ok(None);

@@ -4,7 +4,7 @@
 //! fresh one would pass, so markers are preset and escaped as sentinels are. The head holds the
 //! length, then for each batch its blocks' masks and its sum.
 
-use super::{Draft, Part, Proof, Slot, checksum::BATCH, sentinel, table};
+use super::{Draft, Found, Part, Proof, Slot, checksum::BATCH, sentinel, table};
 use crate::block::MAX_SIZE as BLOCK;
 use crate::sentinel::{SENTINEL, has_arrived, unescape};
 use crate::window::{self, Window};
@@ -114,11 +114,7 @@ pub(super) fn reset<W: Window>(window: &W, slot: &Slot, len: usize) -> Result<()
     window.fill(slot.head, head_size(len), SENTINEL)
 }
 
-pub(super) fn proof<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-) -> Result<Option<Proof>, W::Error> {
+pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<Proof, W> {
     sentinel::proof_with(window, slot, index, |index, len| {
         if index >= len.div_ceil(BATCH) {
             return Ok(None);

@@ -22,8 +22,11 @@ pub use proof::{Evidence, Part, Proof};
 pub(crate) use slot::{Draft, Message, Slot, Strides};
 
 use crate::block::{self, Shape};
-use crate::window::{Guarantees, Order};
+use crate::window::{Guarantees, Order, Window};
 use core::{fmt, str::FromStr};
+
+/// What a look into window `W` finds: a `T`, none, or a failed access.
+type Found<T, W> = Result<Option<T>, <W as Window>::Error>;
 
 /// A way to prove that a message has arrived.
 ///

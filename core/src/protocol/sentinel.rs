@@ -1,6 +1,6 @@
 //! `sentinel`: raw blocks over preset memory. The head holds the length, then each block's mask.
 
-use super::{Message, Part, Proof, Slot, table::Table};
+use super::{Found, Message, Part, Proof, Slot, table::Table};
 use crate::block::MAX_SIZE as BLOCK;
 use crate::sentinel::{self, SENTINEL};
 use crate::window::{self, Window};
@@ -95,7 +95,7 @@ fn write_units<W: Window>(
 }
 
 #[inline]
-pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Found<Message, W> {
     let word = window.load(slot.head)?;
     Ok(sentinel::has_arrived(word).then_some(Message { len: (word ^ LEN_MARK) as usize, value: 0 }))
 }
@@ -166,8 +166,8 @@ pub(super) fn proof_with<W: Window>(
     window: &W,
     slot: &Slot,
     index: usize,
-    part: impl FnOnce(usize, usize) -> Result<Option<Proof>, W::Error>,
-) -> Result<Option<Proof>, W::Error> {
+    part: impl FnOnce(usize, usize) -> Found<Proof, W>,
+) -> Found<Proof, W> {
     match (index.checked_sub(1), poll(window, slot)?) {
         (None, _) => Ok(Some(Proof::probe(Part::Head, window.load(slot.head)?))),
         (Some(index), Some(message)) => part(index, message.len.min(slot.capacity)),
@@ -175,11 +175,7 @@ pub(super) fn proof_with<W: Window>(
     }
 }
 
-pub(super) fn proof<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-) -> Result<Option<Proof>, W::Error> {
+pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<Proof, W> {
     proof_with(window, slot, index, |index, len| {
         if index >= len.div_ceil(BLOCK) {
             return Ok(None);

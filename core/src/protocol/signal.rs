@@ -1,6 +1,6 @@
 //! `signal`: payload, a fence, and a separate flag.
 
-use super::{Draft, Message, Part, Proof, Slot};
+use super::{Draft, Found, Message, Part, Proof, Slot};
 use crate::window::{self, Window};
 
 pub(super) const HEAD_SIZE: usize = 16;
@@ -28,7 +28,7 @@ pub(super) fn write<W: Window>(
 }
 
 #[inline(always)]
-pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Result<Option<Message>, W::Error> {
+pub(super) fn poll<W: Window>(window: &W, slot: &Slot) -> Found<Message, W> {
     if window.load(slot.head + EPOCH)? != slot.epoch {
         return Ok(None);
     }
@@ -48,11 +48,7 @@ pub(super) fn read<W: Window>(
     window::read_bytes(window, slot.body + offset, buf).map(|()| buf.len())
 }
 
-pub(super) fn proof<W: Window>(
-    window: &W,
-    slot: &Slot,
-    index: usize,
-) -> Result<Option<Proof>, W::Error> {
+pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<Proof, W> {
     let seen = window.load(slot.head + EPOCH)?;
     Ok((index == 0).then_some(Proof::epoch(Part::Head, slot.epoch, seen)))
 }

@@ -3,7 +3,7 @@
 //! This is the only place that dispatches on the protocol. For a fixed [`Choice`] each `match`
 //! folds to one arm.
 
-use super::{Choice, Proof, Protocol, auto, checksum, flagged, markers, sentinel, signal};
+use super::{Choice, Found, Proof, Protocol, auto, checksum, flagged, markers, sentinel, signal};
 use crate::block::{self, Shape};
 use crate::window::{Guarantees, Order, Ram, Window};
 use crate::{checksum::Batch, word};
@@ -133,11 +133,7 @@ impl Slot {
 
     /// The message, once its head has arrived.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn poll<P: Choice, W: Window>(
-        &self,
-        choice: P,
-        window: &W,
-    ) -> Result<Option<Message>, W::Error> {
+    pub(crate) fn poll<P: Choice, W: Window>(&self, choice: P, window: &W) -> Found<Message, W> {
         match choice.protocol() {
             Protocol::Flagged(shape) => flagged::poll(shape, window, self),
             Protocol::Checksum => checksum::poll(window, self),
@@ -251,7 +247,7 @@ impl Slot {
         choice: P,
         window: &W,
         index: usize,
-    ) -> Result<Option<Proof>, W::Error> {
+    ) -> Found<Proof, W> {
         match choice.protocol() {
             Protocol::Flagged(shape) => flagged::proof(shape, window, self, index),
             Protocol::Checksum => checksum::proof(window, self, index),
