@@ -36,9 +36,6 @@
 //! - `serde`: `Serialize` on reports.
 
 mod backoff;
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub mod bench;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;

@@ -1,6 +1,6 @@
 //! The kernels compile to machine code.
 
-use dataflag::cuda::bench::{Instance, SOURCE};
+use crate::instance::{Instance, SOURCE};
 use dataflag::{Protocol, cuda::Cubin};
 
 /// The oldest GPU that NVRTC 13 compiles for, and the one that was measured.

@@ -1,11 +1,12 @@
 //! `dataflag check`.
 
+use crate::error::bail;
 use crate::output::{self, out};
-use crate::{fail, parse};
+use crate::parse;
 use anyhow::Result;
+use dataflag::Protocol;
 use dataflag::sim::{Mishap, Outcome, Trial};
 use dataflag::window::{Guarantees, Order};
-use dataflag::{ErrorKind, Protocol};
 use serde_json::json;
 
 const ATOMICS: [usize; 8] = [4, 8, 16, 32, 64, 128, 256, 512];
@@ -74,8 +75,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     {
         for &atomic in &atomics {
             let mut trial = Trial::new(protocol, Guarantees::new(atomic, order));
-            (trial.seed, trial.messages, trial.force, trial.mishap) =
-                (args.seed, args.messages, args.force, args.inject);
+            trial.seed = args.seed;
+            trial.messages = args.messages;
+            trial.force = args.force;
+            trial.mishap = args.inject;
             let outcome = if single { Some(trial.run()?) } else { trial.run().ok() };
             cells.push(Cell { trial, outcome });
         }
@@ -105,8 +108,8 @@ fn report(args: &Args, cells: &[Cell]) -> Result<()> {
     let (wrong, stalls) = (sum(|outcome| outcome.wrong), sum(|outcome| outcome.stalls));
     if args.json {
         let result = |cell: &Cell| {
-            let (Trial { protocol, guarantees, .. }, outcome) =
-                (cell.trial, cell.outcome.clone().unwrap_or_default());
+            let Trial { protocol, guarantees, .. } = cell.trial;
+            let outcome = cell.outcome.clone().unwrap_or_default();
             json!({
                 "protocol": protocol.name(), "atomic": guarantees.atomic(), "order": guarantees.order().name(),
                 "sound": cell.sound(), "messages": outcome.messages, "wrong": outcome.wrong,
@@ -129,7 +132,7 @@ fn report(args: &Args, cells: &[Cell]) -> Result<()> {
         )?;
     }
 
-    // A stall is how a protocol is meant to meet a mishap.
+    // After an injected mishap, a stall is the right outcome.
     let failed =
         |outcome: &&Outcome| outcome.wrong != 0 || outcome.stalls != 0 && args.inject.is_none();
     let failures =
@@ -147,11 +150,8 @@ fn report(args: &Args, cells: &[Cell]) -> Result<()> {
         if cell.sound() { "" } else { " --force" },
         mishap.map_or(String::new(), |(name, _)| format!(" --inject {name}")),
     );
-    Err(match wrong {
-        0 => fail(ErrorKind::Peer, format!("the link stalled; replay: {replay}")),
-        _ => fail(
-            ErrorKind::WrongData,
-            format!("{wrong} wrong bytes were delivered; replay: {replay}"),
-        ),
-    })
+    match wrong {
+        0 => bail!(Peer, "the link stalled; replay: {replay}"),
+        _ => bail!(WrongData, "{wrong} wrong bytes were delivered; replay: {replay}"),
+    }
 }

@@ -1,10 +1,11 @@
 //! What `send`, `recv`, `echo` and `ping` share: opening an end, and waiting for its peer.
 
+use crate::error::fail;
+use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
-use crate::{fail, parse};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
-use dataflag::window::{AnyWindow, HostWindow, Memory, Window};
+use dataflag::window::{AnyWindow, HostWindow, Window};
 use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::time::Duration;
@@ -58,21 +59,21 @@ pub(crate) trait Session {
         self,
         tx: Sender<W>,
         rx: Receiver<W>,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<()>;
 }
 
 impl EndArgs {
     /// Attaches, as `side` unless the user chose one, and runs `session`.
-    pub(crate) fn run(&self, side: Side, patience: &Patience, session: impl Session) -> Result<()> {
+    pub(crate) fn run(&self, side: Side, waiter: &Waiter, session: impl Session) -> Result<()> {
         self.window.refuse_dump()?;
         let side = self.side.unwrap_or(side);
-        let mut options = self.layout.options().timeout(patience.slice);
+        let mut options = self.layout.options().timeout(waiter.slice);
         if self.force_unsound {
             options = options.configure(dataflag::Config::force_unsound);
         }
         if let Some(path) = self.window.whole_file() {
-            let guarantees = self.guarantees.over(Memory::<0>::new().window().guarantees());
+            let guarantees = self.guarantees.of_file();
             options.clone().configure(|config| config.guarantees(guarantees)).create(path)?;
         }
         let (window, peer) = self.window.open(false)?;
@@ -86,24 +87,22 @@ impl EndArgs {
 
         fn attached<W: HostWindow + Send + 'static>(
             mut attaching: dataflag::Attaching<W>,
-            patience: &Patience,
+            waiter: &Waiter,
             session: impl Session,
         ) -> Result<()> {
-            let (tx, rx) = patience.wait(|| attaching.connect())?;
-            // The claim goes with the halves.
+            let (tx, rx) = waiter.wait(|| attaching.connect())?;
+            // From here on, only the sender and the receiver keep this side's lock.
             drop(attaching);
-            session.run(tx, rx, patience)
+            session.run(tx, rx, waiter)
         }
         // A plain file gets code of its own, with no dispatch on the kind of window.
         match (window, peer) {
-            (AnyWindow::File(file), None) => {
-                attached(options.attach(file, side)?, patience, session)
-            }
+            (AnyWindow::File(file), None) => attached(options.attach(file, side)?, waiter, session),
             (window, Some(peer)) => {
-                attached(options.attach_split(window, peer, side)?, patience, session)
+                attached(options.attach_split(window, peer, side)?, waiter, session)
             }
             #[allow(unreachable_patterns)]
-            (window, None) => attached(options.attach(window, side)?, patience, session),
+            (window, None) => attached(options.attach(window, side)?, waiter, session),
         }
     }
 
@@ -123,9 +122,9 @@ impl EndArgs {
     }
 }
 
-/// Waits for the peer in slices, between which a terminal is told what for.
+/// Waits for the peer in short slices, so that a terminal can show what is awaited.
 #[derive(Clone, Debug)]
-pub(crate) struct Patience {
+pub(crate) struct Waiter {
     /// The timeout of the link's own calls.
     pub slice: Duration,
     /// How many slices make up the user's timeout.
@@ -134,7 +133,7 @@ pub(crate) struct Patience {
     pub bar: ProgressBar,
 }
 
-impl Patience {
+impl Waiter {
     const SLICE: Duration = Duration::from_millis(250);
 
     pub(crate) fn new(timeout: Option<Duration>) -> Self {
@@ -142,9 +141,9 @@ impl Patience {
             timeout.map(|timeout| (timeout.div_duration_f64(Self::SLICE).ceil() as u32).max(1));
         let slice = timeout.zip(slices).map_or(Self::SLICE, |(timeout, slices)| timeout / slices);
         let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-        let patience = Self { slice, slices, bar };
-        patience.show("{wide_msg}");
-        patience
+        let waiter = Self { slice, slices, bar };
+        waiter.show("{wide_msg}");
+        waiter
     }
 
     /// Changes the line's template.

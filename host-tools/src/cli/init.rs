@@ -1,12 +1,13 @@
 //! `dataflag init`.
 
 use crate::end::LayoutArgs;
+use crate::error::{bail, fail, usage};
 use crate::output::{out, plain};
 use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
 use anyhow::Result;
 use dataflag::core::link::Header;
-use dataflag::window::{AnyWindow, Memory, Spec, Window};
+use dataflag::window::{AnyWindow, Spec, Window};
 use dataflag::{Layout, Options, Side};
 
 #[derive(Debug, clap::Args)]
@@ -47,15 +48,16 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         options = options.slots(slots);
     }
     options.layout().check().map_err(dataflag::Error::from)?;
-    let guarantees = args.guarantees.over(Memory::<0>::new().window().guarantees());
+    let guarantees = args.guarantees.of_file();
     let options = options.configure(|config| config.guarantees(guarantees));
 
     let layout = match args.window.whole_file().filter(|path| !is_image(path)) {
-        Some(path) => options.format_file(path).map(|()| options.layout()).map_err(advised)?,
+        Some(path) => options.format_file(path).map(|()| options.layout()).map_err(with_hint)?,
         None => format_memory(args, options)?,
     };
-    let (protocol, slots, slot_size) = (layout.protocol, layout.slots, layout.slot_size);
-    let (name, size) = (plain(&args.window.window.to_string()), layout.window_size());
+    let Layout { protocol, slots, slot_size, .. } = layout;
+    let name = plain(&args.window.window.to_string());
+    let size = layout.window_size();
     Ok(out!("{name}: {protocol} link, {slots} slots of {slot_size} B each way, {size} B in all")?)
 }
 
@@ -109,36 +111,35 @@ fn format_memory(args: &Args, options: Options) -> Result<Layout> {
         if let (Some(spec), Some(memory), None) = (endless, memory, needed)
             && let Err(dataflag::core::Error::Header(_)) = Header::read(memory)
         {
-            return Err(crate::usage(format!(
-                "say how much of {spec} is free: give --slots and --slot-size, or --size"
-            )));
+            bail!(Usage, "say how much of {spec} is free: give --slots and --slot-size, or --size");
         }
     }
     let options = fitted(args, adopted, &window, peer.as_ref());
-    // The memory beyond a firmware's window may be its own.
+    // Do not outgrow the old link unasked: a firmware may use the memory that follows it.
     let bounded = args.force || needed.or(args.window.size).is_some();
     let size = options.layout().window_size();
     if let Some(old) = old.map(|old| old.window_size()).filter(|&old| size > old && !bounded) {
-        return Err(crate::usage(format!(
+        bail!(
+            Usage,
             "the link there has {old} B, and this one needs {size} B; say that so much is free \
              with --slots and --slot-size, --size or --force"
-        )));
+        );
     }
     let guarantees = args.guarantees.over(window.guarantees());
-    options.layout().protocol.check(guarantees).map_err(crate::usage)?;
+    options.layout().protocol.check(guarantees).map_err(usage)?;
     let formatted = match (&peer, args.side) {
         (None, _) => options.format(&window),
         (Some(peer), Side::A) => options.format_split(&window, peer),
         (Some(peer), Side::B) => options.format_split(peer, &window),
     };
-    formatted.map(|()| options.layout()).map_err(advised)
+    formatted.map(|()| options.layout()).map_err(with_hint)
 }
 
 /// Adds the flag that helps to a refusal to format.
-fn advised(error: dataflag::Error) -> anyhow::Error {
+fn with_hint(error: dataflag::Error) -> anyhow::Error {
     let dataflag::Error::Occupied { in_use, .. } = error else { return error.into() };
     let effect = if in_use { "ends" } else { "overwrites" };
-    crate::fail(error.kind(), format!("{error}; --force {effect} it"))
+    fail(error.kind(), format!("{error}; --force {effect} it"))
 }
 
 /// Fills in what the user left out from the `old` link.

@@ -1,7 +1,8 @@
 //! `dataflag logs`.
 
+use crate::error::bail;
 use crate::output::{out, plain};
-use crate::{parse, usage, window::WindowArgs};
+use crate::{parse, window::WindowArgs};
 use anyhow::Result;
 use dataflag::logs::{Elf, Entry, Reader};
 use dataflag::window::Spec;
@@ -31,7 +32,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     if args.window.peer_window.is_some() {
-        return Err(usage("a log lies in one window, so --peer-window does not apply"));
+        bail!(Usage, "a log lies in one window, so --peer-window does not apply");
     }
     let image = Elf::open(&args.elf)?;
     let (window, _) = args.window.open(!args.follow)?;

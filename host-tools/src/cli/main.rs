@@ -1,25 +1,32 @@
-//! The `dataflag` command: argument parsing and printing.
+//! The `dataflag` command.
+//!
+//! Each command has a module with its flags and its output. They share `end`, `window` and `ranks`
+//! to get at a link, `measure` and `gpu` to time one, and `error`, `files`, `output`, `parse` and
+//! `signals`. No shared module imports a command.
 
 mod bench;
 mod check;
 mod debug;
-mod demo;
 mod end;
+mod error;
+mod files;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod init;
 mod logs;
+mod measure;
 mod output;
 mod parse;
 mod ping;
 mod plot;
 mod ranks;
 mod signals;
+#[cfg(feature = "cuda")]
+mod soak;
 mod transfer;
 mod window;
 
-use clap::{Parser, Subcommand};
-use dataflag::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
 /// Data-as-flag communication: data that carries its own proof of arrival.
@@ -36,7 +43,7 @@ or mismatched set-up; 3 timeout, peer gone or link down; 4 wrong data.";
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Let two processes talk over a temporary file with every protocol
-    Demo(demo::Args),
+    Demo(bench::demo::Args),
     /// Format a link
     Init(init::Args),
     /// Stream a file or stdin to `recv`
@@ -59,7 +66,7 @@ enum Command {
     Plot(plot::Args),
     /// Check a GPU's links with messages of mixed sizes
     #[cfg(feature = "cuda")]
-    Soak(gpu::Soak),
+    Soak(soak::Args),
 }
 
 fn main() -> ExitCode {
@@ -69,40 +76,24 @@ fn main() -> ExitCode {
     };
     signals::exit_on_bus_error();
     let result = match cli.command {
-        Command::Demo(args) => demo::run(&args),
+        Command::Demo(args) => bench::demo::run(&args),
         Command::Init(args) => init::run(&args),
         Command::Send(args) => transfer::send(&args),
         Command::Recv(args) => transfer::recv(&args),
         Command::Echo(args) => ping::echo(&args),
         Command::Ping(args) => ping::ping(&args),
-        Command::Debug(command) => debug::run(command),
+        Command::Debug(command) => debug::run(command, Cli::command),
         Command::Logs(args) => logs::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Plot(args) => plot::run(&args),
         #[cfg(feature = "cuda")]
-        Command::Soak(args) => gpu::soak(&args),
+        Command::Soak(args) => soak::run(&args),
     };
     result.map_or_else(|error| output::failure(&error), |()| ExitCode::SUCCESS)
 }
 
-/// An error with the exit code of `kind`. One that is no [`dataflag::Error`] exits with 1.
-fn fail(kind: ErrorKind, message: impl std::fmt::Display) -> anyhow::Error {
-    dataflag::Error::new(kind, message).into()
-}
-
-/// An error with exit code 2.
-fn usage(message: impl std::fmt::Display) -> anyhow::Error {
-    fail(ErrorKind::Usage, message)
-}
-
-/// Stands in for the GPU commands in a build without them.
-#[cfg(not(feature = "cuda"))]
-fn no_cuda() -> anyhow::Error {
-    usage("this build has no GPU support; build it with the `cuda` feature")
-}
-
 #[test]
 fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

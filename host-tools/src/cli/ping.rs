@@ -1,12 +1,13 @@
 //! `dataflag echo` and `dataflag ping`.
 
-use crate::end::{EndArgs, Patience, Session};
+use crate::end::{EndArgs, Session, Waiter};
+use crate::error::{bail, none_wrong};
+use crate::measure::{latencies::Latencies, player::differences};
 use crate::output::{self, out};
-use crate::{fail, parse, usage};
+use crate::parse;
 use anyhow::Result;
-use dataflag::bench::{Latencies, pingpong::differences};
 use dataflag::window::{HostWindow, Spec};
-use dataflag::{ErrorKind, Fault, Receiver, Sender, Side};
+use dataflag::{Fault, Receiver, Sender, Side};
 use std::time::Instant;
 
 /// The longest ping.
@@ -25,24 +26,25 @@ pub(crate) struct EchoArgs {
 pub(crate) struct PingArgs {
     /// How many round trips to make
     #[arg(short = 'n', long, default_value_t = 1000, value_parser = parse::count::<u64>)]
-    pub count: u64,
+    count: u64,
     /// The size of each message; one longer than a slot goes in pieces
     #[arg(long, default_value_t = 56, value_parser = parse::size::<usize>)]
-    pub bytes: usize,
+    bytes: usize,
     /// Print the result as JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
+    /// With cuda:N, keep the link in this file on tmpfs, where inspect and watch can see it
     #[cfg(feature = "cuda")]
+    #[arg(long, value_name = "FILE", help_heading = "Window")]
+    share: Option<std::path::PathBuf>,
     #[command(flatten)]
-    pub gpu: crate::gpu::PingArgs,
-    #[command(flatten)]
-    pub end: EndArgs,
+    end: EndArgs,
 }
 
 pub(crate) fn echo(args: &EchoArgs) -> Result<()> {
-    let patience = Patience::new(args.end.timeout);
+    let waiter = Waiter::new(args.end.timeout);
     loop {
-        let result = args.end.run(Side::B, &patience, Echo);
+        let result = args.end.run(Side::B, &waiter, Echo);
         let fault = result
             .as_ref()
             .err()
@@ -52,7 +54,7 @@ pub(crate) fn echo(args: &EchoArgs) -> Result<()> {
             (Err(error), Some(Fault::PeerGone | Fault::Restarted | Fault::PeerAborted(_)))
                 if args.keep =>
             {
-                patience.bar.suspend(|| output::say(error));
+                waiter.bar.suspend(|| output::say(error));
             }
             (result, _) => return result,
         }
@@ -66,12 +68,12 @@ impl Session for Echo {
         self,
         mut tx: Sender<W>,
         mut rx: Receiver<W>,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<()> {
         let mut message = vec![0; rx.capacity()];
         loop {
-            match patience.wait(|| rx.recv(&mut message)) {
-                Ok(len) => patience.wait(|| tx.send(&message[..len]))?,
+            match waiter.wait(|| rx.recv(&mut message)) {
+                Ok(len) => waiter.wait(|| tx.send(&message[..len]))?,
                 Err(error) if error.is_closed() => return Ok(tx.close()?),
                 Err(error) => return Err(error.into()),
             }
@@ -81,17 +83,50 @@ impl Session for Echo {
 
 pub(crate) fn ping(args: &PingArgs) -> Result<()> {
     if args.bytes > MAX_BYTES {
-        return Err(usage(format!("--bytes must be at most {MAX_BYTES}, not {}", args.bytes)));
+        bail!(Usage, "--bytes must be at most {MAX_BYTES}, not {}", args.bytes);
     }
     match args.end.window.window {
         #[cfg(feature = "cuda")]
-        Spec::Cuda(gpu) => crate::gpu::ping(gpu, args),
+        Spec::Cuda(gpu) => ping_gpu(gpu, args),
         #[cfg(not(feature = "cuda"))]
-        Spec::Cuda(_) => Err(crate::no_cuda()),
+        Spec::Cuda(_) => Err(crate::error::no_cuda()),
         #[cfg(feature = "cuda")]
-        _ if args.gpu.share.is_some() => Err(usage("--share needs a cuda:N window")),
-        _ => args.end.run(Side::A, &Patience::new(args.end.timeout), args),
+        _ if args.share.is_some() => bail!(Usage, "--share needs a cuda:N window"),
+        _ => args.end.run(Side::A, &Waiter::new(args.end.timeout), args),
     }
+}
+
+/// Pings a built-in kernel, which echoes.
+#[cfg(feature = "cuda")]
+fn ping_gpu(gpu: usize, args: &PingArgs) -> Result<()> {
+    use crate::gpu::{Kernels, explained, is_observed, labelled};
+    use dataflag::cuda::{GUARANTEES, Setup};
+
+    let end = &args.end;
+    let refused = [
+        ("--side b", end.side == Some(Side::B)),
+        ("--force-unsound", end.force_unsound),
+        ("--offset", end.window.offset.is_some()),
+        ("--size", end.window.size.is_some()),
+        ("--peer-window", end.window.peer_window.is_some()),
+    ];
+    if let Some((flag, _)) = refused.iter().find(|(_, given)| *given) {
+        bail!(Usage, "{flag} does not apply to cuda:{gpu}");
+    }
+    let waiter = Waiter::new(end.timeout);
+    let mut setup = Setup::new(end.layout.options().layout().with_cache_line(128));
+    setup.guarantees = end.guarantees.over(GUARANTEES);
+    setup.timeout = Some(waiter.slice);
+    setup.file = args.share.clone();
+    setup.check()?;
+
+    let mut link = Kernels::open(gpu, end.timeout)?.echo(&setup, args.bytes)?;
+    if is_observed(setup.guarantees) {
+        output::say(format_args!("assuming {}", labelled(setup.guarantees)));
+    }
+    link.server.start()?;
+    args.run(link.tx, link.rx, &waiter).map_err(explained)?;
+    Ok(link.server.wait()?)
 }
 
 impl Session for &PingArgs {
@@ -99,25 +134,25 @@ impl Session for &PingArgs {
         self,
         mut tx: Sender<W>,
         mut rx: Receiver<W>,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<()> {
-        let (mut message, mut reply) = (vec![0; self.bytes], vec![0; self.bytes + rx.capacity()]);
-        let (mut latencies, mut wrong, mut state) = (Latencies::new(1), 0, 0u64);
+        let mut message = vec![0; self.bytes];
+        let mut reply = vec![0; self.bytes + rx.capacity()];
+        let mut latencies = Latencies::new(1);
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut wrong = 0;
         for _ in 0..self.count {
-            for bytes in message.chunks_mut(8) {
-                state =
-                    state.wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(0x1405_7B7E_F767_814F);
-                bytes.copy_from_slice(&(state ^ state >> 32).to_le_bytes()[..bytes.len()]);
-            }
+            random.fill(&mut message);
             let start = Instant::now();
-            let len = round_trip(&mut tx, &mut rx, &message, &mut reply, patience)?;
+            let len = round_trip(&mut tx, &mut rx, &message, &mut reply, waiter)?;
             latencies.record(start.elapsed());
             wrong += differences(&message, &reply[..len]);
         }
         tx.close()?;
-        patience.bar.finish_and_clear();
+        waiter.bar.finish_and_clear();
 
-        let (count, bytes, protocol) = (self.count, self.bytes, tx.protocol());
+        let PingArgs { count, bytes, .. } = *self;
+        let protocol = tx.protocol();
         let [min, p50, p99, max] = [0.0, 0.5, 0.99, 1.0].map(|share| latencies.quantile_us(share));
         let mean = latencies.mean_us();
         if self.json {
@@ -131,35 +166,33 @@ impl Session for &PingArgs {
                 "round trip in µs: min {min:.2}, mean {mean:.2}, p50 {p50:.2}, p99 {p99:.2}, max {max:.2}"
             )?;
         }
-        match wrong {
-            0 => Ok(()),
-            _ => Err(fail(ErrorKind::WrongData, format!("{wrong} bytes came back wrong"))),
-        }
+        none_wrong(wrong, "bytes came back wrong")
     }
 }
 
-/// Sends `message` a slot at a time while taking the replies, and returns their length.
+/// Sends `message` a slot at a time while receiving the replies, and returns their length.
 fn round_trip<W: HostWindow>(
     tx: &mut Sender<W>,
     rx: &mut Receiver<W>,
     message: &[u8],
     reply: &mut [u8],
-    patience: &Patience,
+    waiter: &Waiter,
 ) -> dataflag::Result<usize> {
     let capacity = tx.capacity();
     let piece =
         |index: usize| &message[index * capacity..message.len().min((index + 1) * capacity)];
-    let (pieces, mut sent, mut len) = (message.len().div_ceil(capacity).max(1), 0, 0);
+    let pieces = message.len().div_ceil(capacity).max(1);
+    let (mut sent, mut len) = (0, 0);
     for answered in 0..pieces {
-        // Waiting for credit with replies outstanding could fill both rings for good.
+        // Waiting for credit with replies outstanding could fill both rings, and deadlock.
         if sent == answered {
-            patience.wait(|| tx.send(piece(sent)))?;
+            waiter.wait(|| tx.send(piece(sent)))?;
             sent += 1;
         }
         while sent < pieces && tx.try_send(piece(sent))? {
             sent += 1;
         }
-        len += patience.wait(|| rx.recv(&mut reply[len..]))?;
+        len += waiter.wait(|| rx.recv(&mut reply[len..]))?;
     }
     Ok(len)
 }

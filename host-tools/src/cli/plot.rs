@@ -2,17 +2,21 @@
 
 mod chart;
 
-use crate::{fail, output, usage};
+use crate::error::bail;
+use crate::{files, output};
 use anyhow::{Context, Result};
 use chart::{Line, Point};
-use dataflag::ErrorKind;
 use serde::Deserialize;
-use std::io::{Read, Write};
-use std::{fs::File, path::Path, path::PathBuf};
+use std::{path::Path, path::PathBuf};
 
 /// The largest results file, and the most lines that a legend can tell apart.
 const MAX_FILE: u64 = 64 << 20;
 const MAX_LINES: usize = 24;
+
+/// Indices into [`Entry::traits`]. The algorithm is last and starts no new line, since `auto`
+/// changes it with the size.
+const PROTOCOL: usize = 1;
+const ALGO: usize = 6;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -49,7 +53,7 @@ struct Entry {
 }
 
 impl Entry {
-    /// What may tell its line from others. The algorithm is last, since `auto` changes it by size.
+    /// The words that may tell its line from others, with [`PROTOCOL`] and [`ALGO`] among them.
     fn traits(&self) -> [String; 7] {
         let ranks =
             self.ranks.map(|ranks| format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" }));
@@ -64,7 +68,7 @@ impl Entry {
 pub(crate) fn run(args: &Args) -> Result<()> {
     if let Some(output) = args.output.as_deref().filter(|path| path.is_file() && read(path).is_ok())
     {
-        return Err(usage(format!("-o {} would overwrite results", output.display())));
+        bail!(Usage, "-o {} would overwrite results", output.display());
     }
     // Each line's traits, the file that it is from, and its points.
     let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();
@@ -72,24 +76,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         for entry in read(path)? {
             let Some(point) = Point::new(entry.size, entry.time_us, entry.algbw) else { continue };
             let traits = entry.traits();
-            match lines.iter_mut().find(|line| line.0[..6] == traits[..6] && line.1 == path) {
+            match lines.iter_mut().find(|line| line.0[..ALGO] == traits[..ALGO] && line.1 == path) {
                 Some(line) => {
-                    if line.0[6] != traits[6] {
-                        line.0[6] = "auto".into();
+                    if line.0[ALGO] != traits[ALGO] {
+                        line.0[ALGO] = "auto".into();
                     }
                     line.2.push(point);
                 }
                 None => lines.push((traits, path, vec![point])),
             }
             if lines.len() > MAX_LINES {
-                return Err(usage(format!("a plot can have at most {MAX_LINES} lines")));
+                bail!(Usage, "a plot can have at most {MAX_LINES} lines");
             }
         }
     }
     let Some((first, ..)) = lines.first() else {
-        let message =
-            "nothing to plot: no result has both a size and a time (sim: gives only counts)";
-        return Err(fail(ErrorKind::Io, message));
+        bail!(Io, "nothing to plot: no result has both a size and a time (sim: gives only counts)");
     };
 
     let shared = |index: usize| lines.iter().all(|line| line.0[index] == first[index]);
@@ -97,10 +99,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let picked = (0..7).filter(|&index| wanted(index) && !traits[index].is_empty());
         picked.map(|index| traits[index].as_str()).collect::<Vec<_>>().join(", ")
     };
-    let common = || words(first, &|index| shared(index) && !matches!(index, 1 | 6));
+    let common = || words(first, &|index| shared(index) && !matches!(index, PROTOCOL | ALGO));
     let title = args.title.as_deref().map_or_else(common, |title| shown(title, 100));
     let line = |(traits, path, points): &([String; 7], &Path, Vec<Point>)| {
-        let mut label = words(traits, &|index| index == 1 || !shared(index));
+        let mut label = words(traits, &|index| index == PROTOCOL || !shared(index));
         if lines.iter().filter(|line| line.0 == *traits).count() > 1 {
             label += &format!(
                 " ({})",
@@ -111,15 +113,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let svg = chart::draw(&title, lines.iter().map(line).collect())?;
     let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
-    let written = crate::transfer::create(path).and_then(|mut file| file.write_all(svg.as_bytes()));
-    written.with_context(|| format!("cannot write {}", path.display()))
+    files::write(path, &svg)
 }
 
 fn read(path: &Path) -> Result<Vec<Entry>> {
-    let mut text = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut text));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_FILE {
-        return Err(fail(ErrorKind::Io, format!("{} is larger than 64 MiB", path.display())));
+    let text = files::read(path, MAX_FILE + 1)?;
+    if text.len() as u64 > MAX_FILE {
+        bail!(Io, "{} is larger than 64 MiB", path.display());
     }
     let document = serde_json::from_slice::<Document>(&text);
     Ok(document.with_context(|| format!("{} holds no results of bench", path.display()))?.results)

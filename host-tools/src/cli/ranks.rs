@@ -3,6 +3,7 @@
 //! The first process only supervises. It runs its own command line again for each rank, with two
 //! hidden flags added, and rank 0 prints the results.
 
+use crate::error::bail;
 use crate::output::Exit;
 use crate::signals::Interrupt;
 use anyhow::{Context, Result};
@@ -36,14 +37,14 @@ impl RankArgs {
         &self,
         ranks: usize,
         chosen: Option<&Path>,
-        prepare: impl FnOnce(&Path) -> Result<()>,
+        prepare: &dyn Fn(&Path) -> dataflag::Result<()>,
         work: impl FnOnce(usize, &Path) -> Result<()>,
     ) -> Result<()> {
         if let (Some(rank), Some(window)) = (self.as_rank, &self.as_rank_in) {
             die_with_supervisor(chosen.is_none().then(|| window.clone()));
-            dataflag::bench::pin(rank, ranks);
+            crate::measure::machine::pin(rank, ranks);
             let result = work(rank, window);
-            // The work may have failed because the cleaning has begun, and must not cut that short.
+            // If the files are being removed, which may be why the work failed, let that finish.
             drop(CLEANING.lock());
             return result;
         }
@@ -123,7 +124,7 @@ impl Children {
         Ok(())
     }
 
-    /// Waits for all of them. After a failure, it passes on the most telling one's words and code.
+    /// Waits for all of them. After a failure, it passes on one rank's message and exit code.
     fn supervise(&mut self, interrupt: &Interrupt) -> Result<()> {
         let mut ended: Vec<(usize, ExitStatus)> = Vec::new();
         let mut failed_at = None;
@@ -140,29 +141,26 @@ impl Children {
             }
             interrupt.check()?;
         }
-        // A rank that merely lost its peer says less than that peer, unless it died without a word.
+        // Prefer a rank's own error, then the loss of a peer (code 3), then death by a signal.
         let (rank, status) = ended
             .into_iter()
             .min_by_key(|(rank, status)| {
-                let telling = match status.code() {
+                let priority = match status.code() {
                     Some(0) => 3,
                     None => 2,
                     Some(3) => 1,
                     Some(_) => 0,
                 };
-                (telling, *rank)
+                (priority, *rank)
             })
             .context("there are no ranks")?;
-        let mut words = Vec::new();
-        self.0[rank].stderr.take().map_or(Ok(0), |mut stderr| stderr.read_to_end(&mut words))?;
-        io::stderr().write_all(&words)?;
+        let mut message = Vec::new();
+        self.0[rank].stderr.take().map_or(Ok(0), |mut stderr| stderr.read_to_end(&mut message))?;
+        io::stderr().write_all(&message)?;
         match status.code() {
             Some(0) => Ok(()),
             Some(code) => Err(Exit(code as u8).into()),
-            None => Err(crate::fail(
-                dataflag::ErrorKind::Peer,
-                format!("rank {rank} ended with {status}"),
-            )),
+            None => bail!(Peer, "rank {rank} ended with {status}"),
         }
     }
 }

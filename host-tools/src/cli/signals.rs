@@ -1,4 +1,4 @@
-//! Signals, which are the binary's business and never the library's.
+//! Signal handlers. Only the command installs any, never the library.
 
 #![allow(unsafe_code)]
 

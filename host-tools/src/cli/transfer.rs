@@ -3,10 +3,11 @@
 //! The sender closes its direction after the last byte. The receiver closes the other once it has
 //! written everything out, and that is the sender's receipt.
 
-use crate::end::{EndArgs, IO_FAILED, Patience, Session};
-use crate::{fail, usage};
+use crate::end::{EndArgs, IO_FAILED, Session, Waiter};
+use crate::error::bail;
+use crate::files;
 use anyhow::{Context, Result};
-use dataflag::window::{HostWindow, Mapped, OpenOptions, Spec};
+use dataflag::window::{HostWindow, Spec};
 use dataflag::{ErrorKind, Fault, Receiver, Sender, Side, core::link::Header};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -39,9 +40,7 @@ fn named(path: &Option<PathBuf>) -> Option<&Path> {
 }
 
 fn is_window(path: &Path) -> bool {
-    let mut selection = OpenOptions::default();
-    selection.read_only = true;
-    Mapped::open_part(path, &selection).is_ok_and(|file| Header::read(&file).is_ok())
+    files::map(path).is_some_and(|file| Header::read(&file).is_ok())
 }
 
 /// Whether `path` is the window's own, which need not exist yet.
@@ -53,14 +52,14 @@ fn is_own_window(path: &Path, end: &EndArgs) -> bool {
         .any(|spec| matches!(spec, Some(Spec::Path(own)) if resolve(own) == resolve(path)))
 }
 
-fn show_progress(patience: &Patience, total: Option<u64>) {
-    patience.bar.reset();
+fn show_progress(waiter: &Waiter, total: Option<u64>) {
+    waiter.bar.reset();
     match total {
         Some(total) => {
-            patience.bar.set_length(total);
-            patience.show("[{bar:24}] {bytes}/{total_bytes} {binary_bytes_per_sec} {wide_msg}");
+            waiter.bar.set_length(total);
+            waiter.show("[{bar:24}] {bytes}/{total_bytes} {binary_bytes_per_sec} {wide_msg}");
         }
-        None => patience.show("[{spinner}] {bytes} {binary_bytes_per_sec} {wide_msg}"),
+        None => waiter.show("[{spinner}] {bytes} {binary_bytes_per_sec} {wide_msg}"),
     }
 }
 
@@ -71,12 +70,12 @@ pub(crate) fn send(args: &SendArgs) -> Result<()> {
             let name = path.display().to_string();
             let missing = args.end.window.whole_file().is_some_and(|window| !window.exists());
             if is_own_window(path, &args.end) || missing && is_window(path) {
-                return Err(usage(format!("{name} is a window; the order is: send WINDOW FILE")));
+                bail!(Usage, "{name} is a window; the order is: send WINDOW FILE");
             }
             let input = File::open(path).with_context(|| format!("cannot open {name}"))?;
             let metadata = input.metadata().with_context(|| format!("cannot open {name}"))?;
             if metadata.is_dir() {
-                return Err(fail(ErrorKind::Io, format!("cannot send {name}: it is a directory")));
+                bail!(Io, "cannot send {name}: it is a directory");
             }
             Upload {
                 input: Box::new(input),
@@ -85,7 +84,7 @@ pub(crate) fn send(args: &SendArgs) -> Result<()> {
             }
         }
     };
-    args.end.run(Side::A, &Patience::new(args.end.timeout), upload)
+    args.end.run(Side::A, &Waiter::new(args.end.timeout), upload)
 }
 
 struct Upload {
@@ -95,7 +94,7 @@ struct Upload {
 }
 
 impl Upload {
-    fn pump<W: HostWindow>(mut self, tx: &mut Sender<W>, patience: &Patience) -> Result<()> {
+    fn pump<W: HostWindow>(mut self, tx: &mut Sender<W>, waiter: &Waiter) -> Result<()> {
         let mut buffer = vec![0; BUFFER.next_multiple_of(tx.capacity().min(BUFFER))];
         loop {
             let read = match self.input.read(&mut buffer) {
@@ -104,12 +103,12 @@ impl Upload {
                 read => read.with_context(|| format!("cannot read {}", self.name))?,
             };
             for message in buffer[..read].chunks(tx.capacity()) {
-                patience.wait(|| tx.send(message))?;
+                waiter.wait(|| tx.send(message))?;
             }
-            patience.bar.inc(read as u64);
+            waiter.bar.inc(read as u64);
         }
         tx.close()?;
-        Ok(patience.wait(|| tx.flush())?)
+        Ok(waiter.wait(|| tx.flush())?)
     }
 }
 
@@ -118,32 +117,30 @@ impl Session for Upload {
         self,
         mut tx: Sender<W>,
         mut rx: Receiver<W>,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<()> {
-        show_progress(patience, self.total);
+        show_progress(waiter, self.total);
         // Input can block for ever, so this thread stays free to notice a receiver that fails.
-        let ((done, pumped), pump_patience) = (mpsc::channel(), patience.clone());
-        thread::spawn(move || done.send(self.pump(&mut tx, &pump_patience)));
+        let (done, pumped) = mpsc::channel();
+        let pump_waiter = waiter.clone();
+        thread::spawn(move || done.send(self.pump(&mut tx, &pump_waiter)));
 
         let receipt = |rx: &mut Receiver<W>| match rx.recv(&mut []) {
             Err(error) if error.is_closed() => Ok(()),
             Err(error) if error.kind() != ErrorKind::Usage => Err(error),
-            _ => Err(dataflag::Error::new(
-                ErrorKind::Usage,
-                "the peer sends data back, so it is no `recv`",
-            )),
+            _ => bail!(Usage, "the peer sends data back, so it is no `recv`"),
         };
         let result = (|| -> Result<()> {
             rx.set_timeout(Some(Duration::ZERO));
             loop {
                 if let Ok(result) = pumped.recv_timeout(Duration::from_millis(50)) {
                     result?;
-                    rx.set_timeout(Some(patience.slice));
-                    return Ok(patience.wait(|| receipt(&mut rx))?);
+                    rx.set_timeout(Some(waiter.slice));
+                    return Ok(waiter.wait(|| receipt(&mut rx))?);
                 }
                 match receipt(&mut rx) {
                     Err(error) if !error.is_timeout() => {
-                        // The sending half knows better how much was consumed.
+                        // Prefer the sender's error, which says how much was consumed.
                         if let Ok(result) = pumped.recv_timeout(Duration::from_millis(100)) {
                             result?;
                         }
@@ -153,12 +150,12 @@ impl Session for Upload {
                 }
             }
         })();
-        patience.bar.finish_and_clear();
+        waiter.bar.finish_and_clear();
         conclude(result, &mut rx, "the receiver could not write its output")
     }
 }
 
-/// Tells the peer of a failure, and says what the peer's own means.
+/// Tells the peer if this end failed. If the peer's input or output failed, says `peer_failed`.
 fn conclude<W: HostWindow>(
     result: Result<()>,
     rx: &mut Receiver<W>,
@@ -170,7 +167,7 @@ fn conclude<W: HostWindow>(
         return Err(error.context(peer_failed));
     }
     if link.is_none_or(|error| error.fault().is_none()) {
-        // This end fails either way, and its lock tells a peer that cannot be told.
+        // If this fails too, the peer notices that this end's lock is gone.
         let _ = rx.abort(if link.is_none() { IO_FAILED } else { 0 });
     }
     Err(error)
@@ -181,39 +178,39 @@ pub(crate) fn recv(args: &RecvArgs) -> Result<()> {
     if let Some(path) = path {
         let name = path.display();
         if is_own_window(path, &args.end) || is_window(path) {
-            return Err(usage(format!("{name} is a window; the order is: recv WINDOW -o FILE")));
+            bail!(Usage, "{name} is a window; the order is: recv WINDOW -o FILE");
         }
-        let folder = path.parent().filter(|parent| *parent != Path::new(""));
-        if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
-            let why =
-                if path.is_dir() { "it is a directory" } else { "its directory does not exist" };
-            return Err(fail(ErrorKind::Io, format!("cannot write {name}: {why}")));
+        if path.is_dir() {
+            bail!(Io, "cannot write {name}: it is a directory");
+        } else if !files::folder_of(path).is_dir() {
+            bail!(Io, "cannot write {name}: its directory does not exist");
         }
     }
-    args.end.run(Side::B, &Patience::new(args.end.timeout), Download(path))
+    args.end.run(Side::B, &Waiter::new(args.end.timeout), Download(path))
 }
 
 struct Download<'a>(Option<&'a Path>);
 
 impl Download<'_> {
-    fn drain<W: HostWindow>(&self, rx: &mut Receiver<W>, patience: &Patience) -> Result<()> {
+    fn drain<W: HostWindow>(&self, rx: &mut Receiver<W>, waiter: &Waiter) -> Result<()> {
         let name = self.0.map_or("stdout".into(), |path| path.display().to_string());
         let cannot_write = || format!("cannot write {name}");
         let mut output: Box<dyn Write> = match self.0 {
-            Some(path) => Box::new(create(path).with_context(cannot_write)?),
+            Some(path) => Box::new(files::create(path).with_context(cannot_write)?),
             None => Box::new(io::stdout().lock()),
         };
         let mut buffer = vec![0; BUFFER + rx.capacity()];
         loop {
-            let (mut filled, mut next) = (0, patience.wait(|| rx.recv(&mut buffer)).map(Some));
-            // Take whatever else has arrived, and write it all out before waiting again.
+            let mut filled = 0;
+            let mut next = waiter.wait(|| rx.recv(&mut buffer)).map(Some);
+            // Receive whatever else has arrived, and write it all out before waiting again.
             while let Ok(Some(len)) = next {
                 filled += len;
                 next = if filled < BUFFER { rx.try_recv(&mut buffer[filled..]) } else { Ok(None) };
             }
             let written = output.write_all(&buffer[..filled]).and_then(|()| output.flush());
             written.with_context(cannot_write)?;
-            patience.bar.inc(filled as u64);
+            waiter.bar.inc(filled as u64);
             match next {
                 Err(error) if error.is_closed() => return Ok(()),
                 next => next?,
@@ -227,25 +224,16 @@ impl Session for Download<'_> {
         self,
         mut tx: Sender<W>,
         mut rx: Receiver<W>,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<()> {
         // A bar would draw over data that goes to the same terminal.
         if self.0.is_none() && io::stdout().is_terminal() {
-            patience.bar.finish_and_clear();
-            patience.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+            waiter.bar.finish_and_clear();
+            waiter.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
-        show_progress(patience, None);
-        let result = self.drain(&mut rx, patience).and_then(|()| Ok(tx.close()?));
-        patience.bar.finish_and_clear();
+        show_progress(waiter, None);
+        let result = self.drain(&mut rx, waiter).and_then(|()| Ok(tx.close()?));
+        waiter.bar.finish_and_clear();
         conclude(result, &mut rx, "the sender could not read its input")
     }
-}
-
-/// Creates or empties a file. A new one has mode 0600.
-pub(crate) fn create(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.open(path)
 }

@@ -1,11 +1,12 @@
 //! The WINDOW argument, and the flags that go with it.
 
-use crate::{fail, parse, usage};
+use crate::error::bail;
+use crate::{files, parse};
 use anyhow::Result;
+use dataflag::Side;
 use dataflag::core::{Error as CoreError, HeaderError, group, link::Header};
 use dataflag::inspect::Inspector;
-use dataflag::window::{Access, AnyWindow, Guarantees, Mapped, OpenOptions, Order, Spec};
-use dataflag::{ErrorKind, Side};
+use dataflag::window::{Access, AnyWindow, Guarantees, Memory, OpenOptions, Order, Spec, Window};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -57,13 +58,10 @@ impl WindowArgs {
 
     /// Fails if the window is a dump, which holds a link but is not to be written to.
     pub(crate) fn refuse_dump(&self) -> Result<()> {
-        let mut read_only = OpenOptions::default();
-        read_only.read_only = true;
         let Spec::Path(path) = &self.window else { return Ok(()) };
-        let file = path.is_file().then(|| Mapped::open_part(path, &read_only).ok()).flatten();
+        let file = path.is_file().then(|| files::map(path)).flatten();
         if file.is_some_and(|file| Inspector::new(file).is_dump() == Ok(true)) {
-            let message = format!("{} is a dump, not a live link; try inspect", self.window);
-            return Err(fail(ErrorKind::Io, message));
+            bail!(Io, "{} is a dump, not a live link; try inspect", self.window);
         }
         Ok(())
     }
@@ -78,14 +76,17 @@ impl WindowArgs {
         let mut specs = [&self.window].into_iter().chain(&self.peer_window);
         let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
         if tuned && !specs.any(|spec| matches!(spec, Spec::Probe { .. })) {
-            return Err(usage("--probe, --ap and --speed need a probe:CHIP@ADDRESS window"));
+            bail!(Usage, "--probe, --ap and --speed need a probe:CHIP@ADDRESS window");
         }
         let select =
             |spec: &Spec, offset: Option<u64>, size: Option<usize>| -> Result<OpenOptions> {
                 let mut part = OpenOptions::default();
-                (part.offset, part.size, part.read_only) = (offset.unwrap_or(0), size, read_only);
-                (part.probe, part.access_port, part.speed_khz) =
-                    (self.probe.clone(), self.ap, self.speed);
+                part.offset = offset.unwrap_or(0);
+                part.size = size;
+                part.read_only = read_only;
+                part.probe = self.probe.clone();
+                part.access_port = self.ap;
+                part.speed_khz = self.speed;
                 if size.is_none() && !spec.has_size() {
                     part.size = Some(needed.map_or_else(|| self.link_size(spec, &part), Ok)?);
                 }
@@ -97,7 +98,9 @@ impl WindowArgs {
         Ok((window, Some(peer)))
     }
 
-    /// Waits until the peer's window holds the inbox of `side`. An end writes there unseen.
+    /// Waits until the peer's window holds the inbox of `side`.
+    ///
+    /// An end never reads that window, so it would not notice that it is the wrong memory.
     pub(crate) fn await_peer_header(
         &self,
         peer: &AnyWindow,
@@ -113,27 +116,21 @@ impl WindowArgs {
                 Err(error) => return Err(dataflag::Error::from(error).into()),
             };
             let name = self.peer_window.as_ref().unwrap_or(&self.window);
-            let (kind, message) = match why {
+            match why {
                 HeaderError::Zeros if timeout.is_none_or(|timeout| start.elapsed() < timeout) => {
                     std::thread::sleep(Duration::from_millis(10));
-                    continue;
                 }
-                HeaderError::Zeros => {
-                    (ErrorKind::Peer, format!("timed out waiting for {name} to be formatted"))
-                }
-                HeaderError::Ones => (ErrorKind::Peer, format!("{name}: {why}")),
-                _ => (ErrorKind::Io, format!("{name}: {why}")),
-            };
-            return Err(fail(kind, message));
+                HeaderError::Zeros => bail!(Peer, "timed out waiting for {name} to be formatted"),
+                HeaderError::Ones => bail!(Peer, "{name}: {why}"),
+                _ => bail!(Io, "{name}: {why}"),
+            }
         }
     }
 
     /// The bytes that the header at the start of `part` stands for, or else room for a header.
     fn link_size(&self, spec: &Spec, part: &OpenOptions) -> Result<usize> {
         const FRONT: usize = dataflag::core::wire::link::RING;
-        let mut front = part.clone();
-        (front.size, front.read_only) = (Some(FRONT), true);
-        let front = AnyWindow::open(spec, &front)?;
+        let front = AnyWindow::open(spec, &part.clone().size(FRONT).read_only())?;
         Ok(match Header::read(&front) {
             Ok(Header { side: Side::A, layout, .. }) if self.peer_window.is_none() => {
                 layout.window_size()
@@ -156,6 +153,11 @@ pub(crate) struct GuaranteeArgs {
 }
 
 impl GuaranteeArgs {
+    /// The guarantees of a mapped file, with what the user overrides.
+    pub(crate) fn of_file(&self) -> Guarantees {
+        self.over(Memory::<0>::new().window().guarantees())
+    }
+
     /// A window's `default` guarantees, with what the user overrides.
     pub(crate) fn over(&self, default: Guarantees) -> Guarantees {
         // A window that stores single words makes nothing wider atomic.

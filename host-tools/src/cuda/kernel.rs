@@ -43,7 +43,7 @@ impl Gpu {
 }
 
 /// The error for a launch of `blocks` blocks when only `room` multiprocessors are free.
-pub(super) fn too_many(blocks: usize, room: u32) -> Error {
+fn too_many(blocks: usize, room: u32) -> Error {
     let message =
         format!("{blocks} blocks cannot be resident at once: {room} multiprocessors are free");
     Error::new(ErrorKind::Usage, message)
@@ -109,8 +109,8 @@ impl Stream {
     /// # Safety
     ///
     /// Both ranges must stay valid until the stream has been waited for.
-    #[cfg(feature = "bench")]
-    pub(super) unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
+    #[doc(hidden)]
+    pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
         let stream = self.queue.cu_stream();
         // SAFETY: the caller keeps both ranges valid.
         self.gpu.call("copy", || unsafe { sys::cuMemcpyAsync(to, from, len, stream) }.result())

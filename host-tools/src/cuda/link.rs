@@ -27,7 +27,8 @@ impl Port {
     }
 
     /// The ports of two inboxes of `size` bytes that lie one after the other.
-    pub(super) fn between(address: u64, size: usize) -> [Self; 2] {
+    #[doc(hidden)]
+    pub fn between(address: u64, size: usize) -> [Self; 2] {
         let size = size as u64;
         let (a, b) = (address, address + size);
         [Self { inbox: a, outbox: b, size }, Self { inbox: b, outbox: a, size }]
@@ -179,7 +180,6 @@ pub struct KernelEnd {
     stream: Arc<Mutex<Stream>>,
     /// The kernel's sender, which the host uses only to abort the link.
     kernel_tx: link::Sender<Pinned>,
-    #[cfg_attr(not(feature = "bench"), expect(dead_code))]
     window: Pinned,
     port: Port,
     _claims: Vec<Claim>,
@@ -192,8 +192,8 @@ impl KernelEnd {
     }
 
     /// The memory of the link: the inbox of side `a`, and then the kernel's.
-    #[cfg(feature = "bench")]
-    pub(super) fn window(&self) -> &Pinned {
+    #[doc(hidden)]
+    pub fn window(&self) -> &Pinned {
         &self.window
     }
 

@@ -33,9 +33,6 @@
 //! # Ok::<(), dataflag::Error>(())
 //! ```
 
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub mod bench;
 mod gpu;
 mod kernel;
 mod link;

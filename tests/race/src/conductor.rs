@@ -96,7 +96,7 @@ fn race(folder: &Path, rows: &[Row], rounds: usize, other: Option<PathBuf>) -> R
         this: Build::new(std::env::current_exe()?, folder.join("this"))?,
         other: other.map(|program| Build::new(program, folder.join("other"))).transpose()?,
     };
-    let cpu = dataflag::bench::Machine::this().cpu;
+    let cpu = crate::measure::machine::Machine::this().cpu;
     println!("# {cpu}; {rounds} interleaved rounds, less those in which the cores moved.");
     println!("# time: the median, in ns. ratio: each round's time over its fastest other's.");
 

@@ -1,11 +1,11 @@
 //! dataflag with its default settings, its single protocols, and the floor.
 
+use crate::measure::{channel::Duplex, floor::Floor, player::Contender};
 use crate::rank::{self, Collectives};
 use anyhow::Result;
-use dataflag::bench::{Contender, Duplex, Floor, WithChoice, with_choice};
 use dataflag::group::{Buffers, Group, Reduction};
-use dataflag::{Backoff, Options, Protocol, Side, protocol::Choice, window::Mapped};
-use std::path::{Path, PathBuf};
+use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice, window::Mapped};
+use std::path::Path;
 
 impl Collectives for Group {
     fn all_reduce(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
@@ -17,20 +17,15 @@ impl Collectives for Group {
     }
 }
 
-struct Open(PathBuf, Side);
-
-impl WithChoice for Open {
-    type Output = Result<Box<dyn Contender>>;
-
-    fn run<P: Choice>(self) -> Self::Output {
-        let (tx, rx) = Options::new().open_as::<P>(self.0, self.1)?;
-        Ok(Box::new(Duplex(tx, rx)))
-    }
+fn open<P: Choice>(path: &Path, side: Side) -> Result<Box<dyn Contender>> {
+    let (tx, rx) = Options::new().open_as::<P>(path, side)?;
+    Ok(Box::new(Duplex(tx, rx)))
 }
 
 /// Runs one rank of the contender `name`.
 pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
-    let (path, side) = (folder.join(name), [Side::A, Side::B][rank]);
+    let path = folder.join(name);
+    let side = [Side::A, Side::B][rank];
     let mut end: Box<dyn Contender> = match name {
         #[cfg(feature = "peers")]
         "mpi-ucx" | "mpi-sm" => return crate::mpi::play(folder),
@@ -43,8 +38,14 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
             let floor = Floor::new(Mapped::open(&path)?, side, Backoff::new(None));
             Box::new(if name == "floor" { floor } else { floor.sharing_one_line() })
         }
-        "dataflag" => Open(path, side).run::<Protocol>()?,
-        protocol => with_choice(protocol.parse()?, Open(path, side))?,
+        "dataflag" => open::<Protocol>(&path, side)?,
+        // Only the protocols that have rows are compiled, which saves build time.
+        "tff" => open::<protocol::Tff>(&path, side)?,
+        "ll128" => open::<protocol::Ll128>(&path, side)?,
+        "sentinel" => open::<protocol::Sentinel>(&path, side)?,
+        "checksum" => open::<protocol::Checksum>(&path, side)?,
+        "signal" => open::<protocol::Signal>(&path, side)?,
+        _ => anyhow::bail!("there is no contender {name}"),
     };
     let mut group =
         (name == "dataflag").then(|| Group::join(folder.join("group"), rank, 2)).transpose()?;

@@ -13,6 +13,17 @@ mod peers;
 mod rank;
 mod rows;
 
+/// The loops of `dataflag bench`, shared with the command.
+#[path = "../../../host-tools/src/cli/measure"]
+mod measure {
+    pub(crate) mod channel;
+    pub(crate) mod floor;
+    pub(crate) mod latencies;
+    #[expect(dead_code, reason = "the race does not count the cores")]
+    pub(crate) mod machine;
+    pub(crate) mod player;
+}
+
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // The race as another commit built it, to run against in place of the peers.

@@ -1,8 +1,8 @@
 //! Open MPI, through its C interface. A call that fails aborts the job, as is MPI's default.
 
+use crate::measure::channel::Channel;
 use crate::rank::{self, Collectives};
 use anyhow::Result;
-use dataflag::bench::Channel;
 use std::ffi::{c_int, c_void};
 use std::{path::Path, ptr::null_mut};
 

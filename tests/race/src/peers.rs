@@ -1,8 +1,8 @@
 //! iceoryx2 between processes, and rtrb between threads. Both are polled without pause.
 
-use crate::rank;
+use crate::{measure::channel::Channel, rank};
 use anyhow::Result;
-use dataflag::{Error, ErrorKind, bench::Channel};
+use dataflag::{Error, ErrorKind};
 use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
 use iceoryx2::prelude::*;
 use std::path::Path;

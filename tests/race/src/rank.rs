@@ -1,8 +1,9 @@
 //! One rank of one contender: it does what the conductor says, and answers with the time.
 
+use crate::measure::player::{Contender, Player};
+use crate::measure::{latencies::Latencies, machine};
 use anyhow::{Context, Result, bail, ensure};
 use dataflag::Side;
-use dataflag::bench::{Contender, Latencies, pingpong::Player};
 use std::io::{BufRead, BufReader, Write};
 use std::{os::unix::net::UnixStream, path::Path, time::Instant};
 
@@ -23,7 +24,8 @@ pub fn collective(
     size: usize,
     count: u64,
 ) -> Result<f64> {
-    let (len, reduce) = (size / 4, op == "all_reduce");
+    let len = size / 4;
+    let reduce = op == "all_reduce";
     let value = |rank: usize, index: usize, turn: u64| {
         let changes = index == 0 || index == len - 1;
         (rank * 3 + index % 1000 + if changes { turn as usize % 4096 } else { 0 }) as f32
@@ -34,8 +36,11 @@ pub fn collective(
         (false, false) => value(1, rank * len / 2 + index - len / 2, turn),
     };
     let mut input: Vec<f32> = (0..len).map(|index| value(rank, index, 0)).collect();
-    let (fresh, original) = (op == "alltoall-fresh", input.clone());
-    let (mut output, mut start, warm) = (vec![0.0; len], Instant::now(), count.div_ceil(8));
+    let fresh = op == "alltoall-fresh";
+    let original = input.clone();
+    let mut output = vec![0.0; len];
+    let mut start = Instant::now();
+    let warm = count.div_ceil(8);
     let changing =
         if reduce { [0, len - 1] } else { [0, len / 2].map(|at| at + rank * (len / 2 - 1)) };
     for turn in 0..warm + count {
@@ -66,18 +71,15 @@ pub fn messages(
     size: usize,
     count: u64,
 ) -> Result<[f64; 3]> {
-    let (side, mut player) = ([Side::A, Side::B][rank], Player::new(size));
+    let side = [Side::A, Side::B][rank];
+    let mut player = Player::new(size);
     let (times, wrong) = match op {
         "pingpong" => {
             let mut times = Latencies::new(2);
             let wrong =
                 end.pingpong(side, &mut player, count.div_ceil(8), &mut Latencies::new(2))?
                     + end.pingpong(side, &mut player, count, &mut times)?;
-            (
-                [times.mean_us(), times.quantile_us(0.5), times.quantile_us(0.99)]
-                    .map(|us| us * 1e3),
-                wrong,
-            )
+            (times.summary_us().map(|us| us * 1e3), wrong)
         }
         "stream" => {
             let wrong = end.stream(side, &mut player, count.div_ceil(8))?.1;
@@ -96,7 +98,7 @@ pub fn serve(
     rank: usize,
     mut work: impl FnMut(&str, usize, u64) -> Result<[f64; 3]>,
 ) -> Result<()> {
-    ensure!(dataflag::bench::pin(rank, 2), "the race needs two cores to pin to");
+    ensure!(machine::pin(rank, 2), "the race needs two cores to pin to");
     let mut socket = UnixStream::connect(folder.join("conductor"))?;
     writeln!(socket, "{rank}")?;
     for line in BufReader::new(socket.try_clone()?).lines() {

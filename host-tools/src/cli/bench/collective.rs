@@ -1,164 +1,72 @@
-//! `dataflag bench` for the collectives.
+//! `dataflag bench` for collectives: measured as in nccl-tests, and with every iteration checked.
 
-pub(crate) mod table;
+use super::args::{Args, OrAll};
+use super::data::{self, Case};
+use super::driver::{self, Place};
+use super::groups::{Groups, SIMULATED_TIMEOUT, over_all_ranks};
+use super::table::{Row, Table};
+use crate::error::bail;
+use crate::measure::{latencies::Latencies, record::Effort, record::Record};
+use dataflag::group::{Algorithm, Buffers, Group, Op, Reduction, Type, local};
+use dataflag::{Result, window::Mapped};
+use std::time::Instant;
 
-use crate::{parse, usage};
-use anyhow::Result;
-use dataflag::bench::Machine;
-use dataflag::bench::collective::{Case, Effort, Groups, Row};
-use dataflag::group::{Algorithm, Layout, Op, Options, Reduction, Type};
-use dataflag::window::{Memory, Spec, Window};
-use table::Table;
+/// The most bytes of one buffer, and the most iterations, between two checks.
+const BATCH_SIZE: usize = 128 << 10;
+const BATCH: usize = 128;
+/// Reading the clock takes time, so only one batch in this many times each operation.
+const SAMPLE: usize = 8;
 
-/// The flags that only these operations take.
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-#[command(next_help_heading = "Collectives")]
-pub(crate) struct Args {
-    /// int8, uint8, int32, uint32, int64, uint64, half, bfloat16, float, double, or all
-    /// [default: float; for moe bfloat16]
-    #[arg(short = 'd', long, value_name = "TYPE", value_parser = or_all::<Type>)]
-    pub datatype: Option<OrAll<Type>>,
-    /// sum, prod, min, max, avg, or all
-    #[arg(short = 'o', long = "op", id = "reduction", value_name = "REDUCTION", default_value = "sum", value_parser = or_all::<Reduction>)]
-    reduction: OrAll<Reduction>,
-    /// The root of broadcast, reduce, gather and scatter, or all
-    #[arg(short = 'r', long, value_name = "RANK", default_value = "0", value_parser = or_all::<usize>)]
-    root: OrAll<usize>,
-    /// auto, direct, ring, biring, tree or two-shot
-    #[arg(long, default_value = "auto")]
-    algo: Algorithm,
-    /// Add columns: the algorithm, counted wire bytes, and the busiest link's rate in one direction
-    /// and in both
-    #[arg(long)]
-    wire: bool,
-}
-
-/// One value, or with `None`, each in turn.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct OrAll<T>(pub Option<T>);
-
-fn or_all<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<OrAll<T>, String> {
-    match text.parse() {
-        _ if parse::same_name(text, "all") => Ok(OrAll(None)),
-        parsed => parsed.map(|value| OrAll(Some(value))).map_err(|why| format!("{why}, or all")),
-    }
-}
-
-impl<T: Copy> OrAll<T> {
-    /// Its values among `all`; only the first if the operation does not `use` them.
-    fn among(self, all: impl IntoIterator<Item = T>, used: bool) -> Vec<T> {
-        let count = if used { usize::MAX } else { 1 };
-        self.0.map_or_else(|| all.into_iter().take(count).collect(), |one| vec![one])
-    }
-}
-
-impl super::Args {
-    /// The groups to measure. `others` are further names that `--protocol` may have.
-    pub(super) fn groups(&self, others: &[&str]) -> Result<Groups> {
-        let guarantees = self.guarantees.over(Memory::<0>::new().window().guarantees());
-        let options = self.slots.into_iter().fold(Options::new(), Options::slots);
-        let options = self.slot_size.into_iter().fold(options, Options::slot_size);
-        let options = self.timeout.into_iter().fold(options, Options::timeout);
-        let (protocols, ranks) = (self.protocols(guarantees, others)?, self.ranks());
-        if ranks > Layout::MAX_RANKS {
-            return Err(usage(format!(
-                "a group has at most {} ranks, not {ranks}",
-                Layout::MAX_RANKS
-            )));
-        }
-        let groups = Groups { options, guarantees, protocols, ranks };
-        groups.check()?;
-        Ok(groups)
-    }
-
-    pub(super) fn effort(&self) -> Effort {
-        Effort { iterations: self.iters, warmup: self.warmup_iters, check: self.check != 0 }
-    }
-
-    /// What the ranks run on, in words.
-    pub(super) fn setting(&self, machine: &Machine, groups: &Groups) -> String {
-        let (ranks, guarantees, Machine { cpu, cores, .. }) =
-            (groups.ranks, groups.guarantees, machine);
-        let count = if ranks == 1 { "1 rank".into() } else { format!("{ranks} ranks") };
-        match self.window {
-            Some(Spec::Sim) => format!("{count} on the simulated fabric; {guarantees}"),
-            _ => format!("{count} on {cores} cores of {cpu}; {guarantees}"),
-        }
-    }
-}
-
-pub(super) fn run(args: &super::Args) -> Result<()> {
-    let (own, op): (_, Op) = (&args.collective, args.op.parse()?);
-    let (groups, machine, effort) = (args.groups(&[])?, Machine::this(), args.effort());
-    let (ranks, simulated) = (groups.ranks, args.window == Some(Spec::Sim));
+pub(super) fn run(args: &Args) -> anyhow::Result<()> {
+    let flags = &args.collective;
+    let op: Op = args.op.parse()?;
+    let groups = Groups::new(args, &[])?;
+    let ranks = groups.ranks;
     let sizes = if op == Op::Barrier { vec![0] } else { args.sizes()? };
-    if let Some(root) = own.root.0.filter(|&root| root >= ranks) {
-        return Err(usage(format!("-r: a group of {ranks} has no rank {root}")));
+    if let Some(root) = flags.root.0.filter(|&root| root >= ranks) {
+        bail!(Usage, "-r: a group of {ranks} has no rank {root}");
     }
     let mut cases = Vec::new();
-    for element in
-        own.datatype.unwrap_or(OrAll(Some(Type::F32))).among(Type::ALL.iter().copied(), true)
-    {
-        for reduction in own.reduction.among(Reduction::ALL.iter().copied(), op.reduces()) {
-            let case = |root| Case { op, element, reduction, root, algorithm: own.algo, ranks };
-            cases.extend(own.root.among(0..ranks, op.has_root()).into_iter().map(case));
+    let elements = flags.datatype.unwrap_or(OrAll(Some(Type::F32)));
+    for element in elements.among(Type::ALL.iter().copied(), true) {
+        for reduction in flags.reduction.among(Reduction::ALL.iter().copied(), op.reduces()) {
+            let case = |root| Case { op, element, reduction, root, algorithm: flags.algo, ranks };
+            cases.extend(flags.root.among(0..ranks, op.has_root()).into_iter().map(case));
         }
     }
 
-    type Each<'a> = &'a mut dyn FnMut(Row) -> dataflag::Result<()>;
-    let print = |measure: &dyn Fn(usize, &Case, Each<'_>) -> dataflag::Result<()>| {
-        let mut results = Vec::new();
+    driver::run(args, &|path| groups.create(path), &|place, report| {
+        let effort = args.effort();
+        let setting = report.setting(args, groups.guarantees);
         for (index, protocol) in groups.protocols.iter().enumerate() {
-            let mut table = Table::new(own.wire || simulated, effort.check);
-            if !args.json {
-                let title = format!(
-                    "{op} with {protocol}, algo {}: {}",
-                    own.algo,
-                    args.setting(&machine, &groups)
-                );
-                table.heading(
-                    &[title].into_iter().chain(notes(&cases[0], simulated)).collect::<Vec<_>>(),
-                )?;
+            let mut table = Table::new(flags.wire || args.is_simulated(), effort.check);
+            report.print(format!("# {op} with {protocol}, algo {}: {setting}", flags.algo))?;
+            for note in notes(&cases[0], args.is_simulated()) {
+                report.print(format!("# {note}"))?;
             }
-            for case in &cases {
-                measure(index, case, &mut |row| {
-                    let printed = if args.json { Ok(()) } else { table.row(&row) };
-                    results.push(row);
-                    printed
-                })?;
-            }
-            if !args.json {
-                table.footer()?;
-            }
-        }
-        args.report(&machine, &results, results.iter().map(Row::wrong).sum())
-    };
-    if simulated {
-        return print(&|index, case, each| {
-            groups.simulate(groups.protocols[index], (case, &sizes, effort), each)
-        });
-    }
-    args.processes.run(
-        ranks,
-        args.chosen_file()?,
-        |path| Ok(groups.create(path, 0)?),
-        |rank, path| {
-            let measure = |index, case: &Case, each: Each<'_>| {
-                groups.sweep((path, index, rank), (case, &sizes, effort), each)
+            report.print(table.heading())?;
+            let mut show = |row: Row| {
+                report.add(&row, row.wrong());
+                report.print(table.row(&row))
             };
-            if rank == 0 {
-                return print(&measure);
+            for case in &cases {
+                let sweep = Sweep { groups: &groups, index, case, sizes: &sizes, effort };
+                match place {
+                    Place::Simulated => sweep.simulate(&mut show)?,
+                    Place::Rank { rank, path } => sweep.measure(
+                        groups.windows().open(path)?.remove(index),
+                        rank,
+                        &mut show,
+                    )?,
+                }
             }
-            for index in 0..groups.protocols.len() {
-                cases.iter().try_for_each(|case| measure(index, case, &mut |_| Ok(())))?;
-            }
-            Ok(())
-        },
-    )
+            report.print(table.footer())?;
+        }
+        Ok(())
+    })
 }
 
-/// What a reader of the table might otherwise wonder at.
+/// Comments that explain what may surprise in the table.
 fn notes(case: &Case, simulated: bool) -> impl Iterator<Item = String> {
     let Case { op, algorithm, ranks, .. } = *case;
     let runs = algorithm.resolve(op, 0, ranks);
@@ -175,4 +83,154 @@ fn notes(case: &Case, simulated: bool) -> impl Iterator<Item = String> {
         simulated.then(|| "The simulated fabric gives counts, not times.".into()),
     ];
     notes.into_iter().flatten()
+}
+
+/// One case at each size, on group `index`.
+struct Sweep<'a> {
+    groups: &'a Groups,
+    index: usize,
+    case: &'a Case,
+    sizes: &'a [usize],
+    effort: Effort,
+}
+
+impl Sweep<'_> {
+    /// Counts the bytes at every size, and then times each. Only the rows of rank 0 are complete.
+    fn measure(
+        &self,
+        window: Mapped,
+        rank: usize,
+        show: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let meter = self.groups.group_meter(&window, self.index);
+        let mut group = self.groups.join(meter.clone(), rank)?;
+        let mut rows = Vec::new();
+        for &size in self.sizes {
+            let before = group.payload_sent();
+            meter.reset();
+            group.run(data::work(self.case, rank, size, false, 1).collective(0))?;
+            let own = [vec![group.payload_sent() - before], meter.reset().bytes].concat();
+            let mut all = vec![0; own.len() * self.case.ranks];
+            group.gather(Buffers::new(&own, &mut all), 0)?;
+            rows.push(self.row(size, &all, [0; 2]));
+        }
+        drop(group);
+
+        let mut group = self.groups.join(window, rank)?;
+        for (mut row, &size) in rows.into_iter().zip(self.sizes) {
+            let mut time = |record, in_place| self.time(&mut group, size, in_place, record);
+            row.out_of_place = time(row.out_of_place, false)?;
+            row.in_place = row.in_place.map(|record| time(record, true)).transpose()?;
+            show(row)?;
+        }
+        Ok(())
+    }
+
+    /// Counts and checks every size on the simulated fabric.
+    fn simulate(&self, show: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let (mut ranks, meters) = self.groups.simulated(self.index)?;
+        for &size in self.sizes {
+            let results = local::run(ranks.iter_mut().zip(&meters).map(async |(group, meter)| {
+                let mut counts = Vec::new();
+                let mut wrong = [0; 2];
+                for in_place in [true, false] {
+                    let mut work = data::work(self.case, group.rank(), size, in_place, 1);
+                    for iteration in 0..self.effort.rounds(1)[1] {
+                        work.prepare(0, iteration);
+                        let before = group.payload_sent();
+                        meter.reset();
+                        group.start(work.collective(0), &mut { SIMULATED_TIMEOUT }).await?;
+                        counts =
+                            [vec![group.payload_sent() - before], meter.reset().bytes].concat();
+                        if self.effort.check {
+                            wrong[usize::from(in_place)] += work.wrong(0, iteration);
+                        }
+                    }
+                }
+                Ok((counts, wrong))
+            }));
+            let (counts, wrong): (Vec<_>, Vec<_>) = results.into_iter().collect::<Result<_>>()?;
+            let wrong = [0, 1].map(|place| wrong.iter().map(|wrong| wrong[place]).sum());
+            show(self.row(size, &counts.concat(), wrong))?;
+        }
+        Ok(())
+    }
+
+    /// A row without times. For each rank, `counts` has its payload and then its bytes to each rank.
+    /// `wrong` has the wrong elements out of place and in place.
+    fn row(&self, size: usize, counts: &[u64], wrong: [u64; 2]) -> Row {
+        let case = self.case;
+        let Case { op, ranks, .. } = *case;
+        let between = |from: usize, to: usize| counts[from * (ranks + 1) + 1 + to];
+        let links = || (0..ranks).flat_map(|a| (0..a).map(move |b| [between(a, b), between(b, a)]));
+        let record = Record {
+            algo: case.algorithm.resolve(op, case.size(size), ranks).name(),
+            ranks,
+            payload_bytes: counts.iter().step_by(ranks + 1).sum(),
+            wire_bytes: links().flatten().sum(),
+            ..Record::new(op.name(), self.groups.protocols[self.index].name(), case.size(size))
+        };
+        Row {
+            in_place: Some(Record { wrong: wrong[1], ..record.clone() }),
+            out_of_place: Record { wrong: wrong[0], ..record },
+            count: case.count(size),
+            element: case.element.name(),
+            redop: if op.reduces() { case.reduction.name() } else { "none" },
+            root: if op.has_root() { case.root as i64 } else { -1 },
+            direction_bytes: links().flatten().max().unwrap_or(0),
+            link_bytes: links().map(|[there, back]| there + back).max().unwrap_or(0),
+        }
+    }
+
+    /// Times batches of operations back to back. Inputs are made, and results checked, in between.
+    fn time(
+        &self,
+        group: &mut Group,
+        size: usize,
+        in_place: bool,
+        record: Record,
+    ) -> Result<Record> {
+        let Self { case, effort, .. } = *self;
+        // The work grows with the square of the ranks, so many ranks get fewer iterations.
+        let divisor = (case.ranks * case.ranks / 4).max(1);
+        let [warmup, timed] = effort.rounds(((64 << 20) / size.max(4096) / divisor).max(20));
+        let places = (BATCH_SIZE / size.max(1)).clamp(1, BATCH).min(timed.max(warmup));
+        let mut work = data::work(case, group.rank(), size, in_place, places);
+        let (mut iteration, mut wrong) = (0, 0);
+        let mut run = |rounds: usize| -> Result<[f64; 3]> {
+            let mut times = Latencies::new(1);
+            let mut seconds = 0.0;
+            for (batch, done) in (0..rounds).step_by(places).enumerate() {
+                let places = 0..places.min(rounds - done);
+                if effort.check || iteration == 0 {
+                    places.clone().for_each(|place| work.prepare(place, iteration + place));
+                }
+                group.barrier()?;
+                let sampled = batch % SAMPLE == 0 || places.len() < SAMPLE;
+                let start = Instant::now();
+                let mut last = start;
+                for place in places.clone() {
+                    group.run(work.collective(place))?;
+                    if sampled {
+                        let now = Instant::now();
+                        times.record(now - std::mem::replace(&mut last, now));
+                    }
+                }
+                seconds += if sampled { last - start } else { start.elapsed() }.as_secs_f64();
+                if effort.check {
+                    // Wait for all: a rank that checks would slow a rank on its core that is still timed.
+                    group.barrier()?;
+                    wrong += places
+                        .clone()
+                        .map(|place| work.wrong(place, iteration + place))
+                        .sum::<u64>();
+                }
+                iteration += places.len();
+            }
+            Ok([seconds * 1e6 / rounds as f64, times.quantile_us(0.5), times.quantile_us(0.99)])
+        };
+        run(warmup)?;
+        let times_us = run(timed)?;
+        over_all_ranks(group, Record { wrong, ..record }, times_us, case.bus_factor())
+    }
 }

@@ -1,11 +1,11 @@
 //! `dataflag dump`.
 
 use super::inspect::{Subject, SubjectArgs};
-use crate::{fail, output, usage};
+use crate::error::bail;
+use crate::{files, output};
 use anyhow::{Context, Result};
-use dataflag::ErrorKind;
 use dataflag::inspect::Inspector;
-use dataflag::window::{AnyWindow, Mapped, OpenOptions, Spec, Window};
+use dataflag::window::{AnyWindow, Spec, Window};
 use std::io::{self, IsTerminal, Write};
 use std::{fs::File, path::Path, path::PathBuf};
 
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args) -> Result<()> {
     let source = &args.subject.window;
     let (mut window, mut second) = source.open(true)?;
-    // What lies beyond a device's link may be registers that mind being read.
+    // What lies beyond a device's link may be registers that change when they are read.
     for window in [&mut window].into_iter().chain(&mut second) {
         if source.size.is_none() && !matches!(window, AnyWindow::File(_)) {
             let extent = Inspector::new(window.clone()).extent()?;
@@ -45,7 +45,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let cannot_write = || format!("cannot write {}", path.display());
     if path == Path::new("-") {
         if io::stdout().is_terminal() {
-            return Err(usage("a dump is binary: redirect stdout, or name a file"));
+            bail!(Usage, "a dump is binary: redirect stdout, or name a file");
         }
         return write(&subject, io::stdout().lock(), "cannot write to stdout");
     }
@@ -55,8 +55,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     check_replaceable(args)?;
     // A dump that fails leaves an earlier one as it was.
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
-    let draft = tempfile::NamedTempFile::new_in(folder).with_context(cannot_write)?;
+    let draft =
+        tempfile::NamedTempFile::new_in(files::folder_of(path)).with_context(cannot_write)?;
     write(&subject, draft.as_file(), &cannot_write())?;
     let file = draft.persist(path).map_err(|error| error.error).with_context(cannot_write)?;
     output::say(format_args!("wrote {} B to {}", file.metadata()?.len(), path.display()));
@@ -75,15 +75,13 @@ fn check_replaceable(args: &Args) -> Result<()> {
     let source = &args.subject.window;
     let is_output = |spec: &Spec| matches!(spec, Spec::Path(path) if path.canonicalize().is_ok_and(|path| path == output));
     if is_output(&source.window) || source.peer_window.as_ref().is_some_and(is_output) {
-        return Err(usage("the dump would replace the window itself"));
+        bail!(Usage, "the dump would replace the window itself");
     }
-    let old = Mapped::open_part(&output, &OpenOptions::new().read_only());
+    let old = files::map(&output);
     if args.force
-        || old.is_ok_and(|old| old.size() == 0 || Inspector::new(old).is_dump() == Ok(true))
+        || old.is_some_and(|old| old.size() == 0 || Inspector::new(old).is_dump() == Ok(true))
     {
         return Ok(());
     }
-    let message =
-        format!("{} exists and is not a dump; use --force to replace it", args.output.display());
-    Err(fail(ErrorKind::Io, message))
+    bail!(Io, "{} exists and is not a dump; use --force to replace it", args.output.display())
 }

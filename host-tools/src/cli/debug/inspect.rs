@@ -1,5 +1,6 @@
 //! `dataflag inspect`, and how it, `watch` and `dump` open a window.
 
+use crate::error::bail;
 use crate::output::{self, Exit, out};
 use crate::{parse, window::WindowArgs};
 use anyhow::Result;
@@ -69,7 +70,7 @@ impl SubjectArgs {
         };
         // A device's last bytes may be registers, or not be there at all.
         if self.image && !file {
-            return Err(crate::usage("--image is for files"));
+            bail!(Usage, "--image is for files");
         }
         let live = !(self.image || file && inspector.is_dump()?);
         Ok(Subject { inspector, interval: live.then_some(self.interval) })

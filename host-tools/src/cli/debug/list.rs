@@ -29,11 +29,14 @@ pub(super) fn run(args: &Args) -> Result<()> {
     if args.folders.is_empty() {
         found.extend(Listing::devices());
         #[cfg(feature = "cuda")]
-        found.extend(
-            crate::gpu::list()
-                .into_iter()
-                .map(|(name, about)| Listing::new("cuda", name, None, about)),
-        );
+        for gpu in dataflag::cuda::list() {
+            found.push(Listing::new(
+                "cuda",
+                format!("cuda:{}", gpu.ordinal),
+                None,
+                gpu.to_string(),
+            ));
+        }
         // Not every system has the folder.
         found.extend(Listing::files(Path::new(SHARED_MEMORY)).unwrap_or_default());
     } else {

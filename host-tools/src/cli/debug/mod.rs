@@ -35,7 +35,8 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) fn run(command: Command) -> Result<()> {
+/// Runs `command`. `whole` describes the whole command line, for completions.
+pub(crate) fn run(command: Command, whole: fn() -> clap::Command) -> Result<()> {
     match command {
         Command::Inspect(args) => inspect::run(&args),
         Command::Watch(args) => watch::run(&args),
@@ -45,10 +46,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::List(args) => list::run(&args),
         Command::Qualify(args) => qualify::run(&args),
         Command::Completions { shell } => {
-            let mut command = <crate::Cli as clap::CommandFactory>::command();
             // The generator would panic on a closed pipe.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command, "dataflag", &mut script);
+            clap_complete::generate(shell, &mut whole(), "dataflag", &mut script);
             std::io::stdout().write_all(&script).context("cannot write to stdout")
         }
     }

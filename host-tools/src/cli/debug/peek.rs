@@ -1,9 +1,9 @@
 //! `dataflag peek` and `dataflag poke`.
 
+use crate::error::{bail, usage};
 use crate::output::out;
-use crate::{fail, parse, usage, window::WindowArgs};
+use crate::{parse, window::WindowArgs};
 use anyhow::Result;
-use dataflag::ErrorKind;
 use dataflag::window::{AnyWindow, Width, Window};
 
 const ROW: usize = 16;
@@ -52,11 +52,12 @@ fn value(text: &str) -> Result<u64, String> {
 fn open(
     args: &WindowArgs,
     mut at: usize,
-    (count, width): (usize, Width),
+    count: usize,
+    width: Width,
     read_only: bool,
 ) -> Result<(AnyWindow, usize)> {
     if args.peer_window.is_some() {
-        return Err(usage("peek and poke take one window; drop --peer-window"));
+        bail!(Usage, "peek and poke take one window; drop --peer-window");
     }
     let mut args = args.clone();
     // Of memory with no known end, no more is mapped than is asked for.
@@ -69,18 +70,15 @@ fn open(
     let (end, mapped) = end.zip(mapped).ok_or_else(|| usage("the range is too large"))?;
     let (window, _) = args.open_for(Some(mapped), read_only)?;
     if end > window.size() {
-        let (name, size) = (&args.window, window.size());
-        return Err(fail(
-            ErrorKind::Io,
-            format!("{name} has {size} B here, so {end:#x} is past its end"),
-        ));
+        bail!(Io, "{} has {} B here, so {end:#x} is past its end", args.window, window.size());
     }
     Ok((window, at))
 }
 
 pub(super) fn peek(args: &PeekArgs) -> Result<()> {
-    let (window, at) = open(&args.window, args.at, (args.count, args.width), true)?;
-    let (bytes, digits) = (args.width as usize, 2 * args.width as usize);
+    let (window, at) = open(&args.window, args.at, args.count, args.width, true)?;
+    let bytes = args.width as usize;
+    let digits = 2 * bytes;
     if args.count == 1 {
         return Ok(out!("0x{:0digits$x}", window.peek(at, args.width)?)?);
     }
@@ -103,9 +101,9 @@ pub(super) fn peek(args: &PeekArgs) -> Result<()> {
 pub(super) fn poke(args: &PokeArgs) -> Result<()> {
     let bits = 8 * args.width as u32;
     if let Some(value) = args.values.iter().find(|value| value.unbounded_shr(bits) != 0) {
-        return Err(usage(format!("{value:#x} does not fit in {bits} bits")));
+        bail!(Usage, "{value:#x} does not fit in {bits} bits");
     }
-    let (window, at) = open(&args.window, args.at, (args.values.len(), args.width), false)?;
+    let (window, at) = open(&args.window, args.at, args.values.len(), args.width, false)?;
     for (index, &value) in args.values.iter().enumerate() {
         window.poke(at + index * args.width as usize, args.width, value)?;
     }

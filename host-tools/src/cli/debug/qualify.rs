@@ -1,12 +1,13 @@
 //! `dataflag qualify`.
 
+use crate::error::{bail, usage};
 use crate::output::{self, out};
 use crate::window::{GuaranteeArgs, WindowArgs};
-use crate::{fail, parse, signals::Interrupt, usage};
+use crate::{parse, signals::Interrupt};
 use anyhow::{Context, Result};
+use dataflag::Side;
 use dataflag::qualify::{End, Options, Report};
 use dataflag::window::{AnyWindow, Guarantees, Spec, Window};
-use dataflag::{ErrorKind, Side};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::process::{Child, Command, Stdio};
 use std::{io, path::Path, time::Duration};
@@ -67,9 +68,11 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     let report = match args.window.window {
         #[cfg(feature = "cuda")]
-        Spec::Cuda(gpu) => crate::gpu::qualify(gpu, &args.options(dataflag::cuda::GUARANTEES))?,
+        Spec::Cuda(gpu) => {
+            dataflag::cuda::Gpu::open(gpu)?.qualify(&args.options(dataflag::cuda::GUARANTEES))?
+        }
         #[cfg(not(feature = "cuda"))]
-        Spec::Cuda(_) => return Err(crate::no_cuda()),
+        Spec::Cuda(_) => return Err(crate::error::no_cuda()),
         _ => lead(args)?,
     };
     if args.json {
@@ -78,9 +81,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
         out!("{report}")?;
     }
     if report.refutes_stated() {
-        let message =
-            "the stated guarantees do not hold here; state less with --atomic and --order";
-        return Err(fail(ErrorKind::WrongData, message));
+        bail!(
+            WrongData,
+            "the stated guarantees do not hold here; state less with --atomic and --order"
+        );
     }
     Ok(())
 }
@@ -126,7 +130,7 @@ struct Scratch<'a>(&'a Path);
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        // What is left is a small, valid link.
+        // If this fails, what is left is a small, valid link.
         let _ = std::fs::remove_file(self.0);
     }
 }
@@ -136,7 +140,9 @@ struct Helper(Child);
 
 impl Helper {
     fn start(args: &WindowArgs, side: Side) -> Result<Self> {
-        let (mut own, mut peer) = ((&args.window, args.offset), None);
+        // The helper's inbox is this end's peer window, and the other way round.
+        let mut own = (&args.window, args.offset);
+        let mut peer = None;
         if let Some(window) = &args.peer_window {
             peer = Some(std::mem::replace(&mut own, (window, args.peer_offset)));
         }

@@ -58,8 +58,7 @@ impl View {
 
         let mut heading = Line::from(self.title.as_str().bold());
         if let Some(link) = &report.link {
-            let layout = link.layout;
-            let (protocol, slots, size) = (layout.protocol, layout.slots, layout.slot_size);
+            let dataflag::Layout { protocol, slots, slot_size: size, .. } = link.layout;
             heading.push_span(format!("  {protocol}, {slots} x {size} B"));
             self.draw_link(frame, body, link);
         }
@@ -83,8 +82,8 @@ impl View {
         let widths = [4, 15, 12, 14, 14, 8].map(Constraint::Length);
         frame.render_widget(Table::new(link.ends.iter().map(end), widths).header(header), ends);
 
-        let halves: [Rect; 2] = Layout::horizontal([Constraint::Fill(1); 2]).areas(rings);
-        for (side, (area, name)) in halves.into_iter().zip([" a to b ", " b to a "]).enumerate() {
+        let panes: [Rect; 2] = Layout::horizontal([Constraint::Fill(1); 2]).areas(rings);
+        for (side, (area, name)) in panes.into_iter().zip([" a to b ", " b to a "]).enumerate() {
             let block = Block::bordered().title(name);
             let Some(direction) = link.directions.iter().find(|d| d.from as usize == side) else {
                 frame.render_widget(Paragraph::new("no session in view".dim()).block(block), area);
@@ -178,14 +177,12 @@ fn ring(direction: &Direction, area: Rect) -> Text<'static> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use dataflag::{inspect::Inspector, window::Mapped};
+    use dataflag::inspect::Inspector;
     use ratatui::{Terminal, backend::TestBackend};
 
     fn screen(dump: &std::path::Path, width: u16, height: u16) -> String {
-        let mut selection = dataflag::window::OpenOptions::default();
-        selection.read_only = true;
         let mut view = View::new("link".into());
-        view.update(Inspector::new(Mapped::open_part(dump, &selection).unwrap()).image().unwrap());
+        view.update(Inspector::new(crate::files::map(dump).unwrap()).image().unwrap());
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| view.draw(frame)).unwrap();
         terminal.backend().to_string()

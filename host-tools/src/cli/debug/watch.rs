@@ -1,7 +1,8 @@
 //! `dataflag watch`.
 
 use super::{inspect::SubjectArgs, view::View};
-use crate::{output::plain, signals::Interrupt, usage};
+use crate::error::bail;
+use crate::{output::plain, signals::Interrupt};
 use anyhow::Result;
 use dataflag::inspect::Report;
 use ratatui::DefaultTerminal;
@@ -23,7 +24,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args) -> Result<()> {
     let subject = args.subject.open()?;
     if !io::stdout().is_terminal() {
-        return Err(usage("watch needs a terminal; `inspect` prints the same once"));
+        bail!(Usage, "watch needs a terminal; `inspect` prints the same once");
     }
     let interrupt = Interrupt::catch()?;
     let mut terminal = ratatui::try_init()?;

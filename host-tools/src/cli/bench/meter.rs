@@ -1,13 +1,13 @@
 //! A window that counts one rank's traffic in the slots of a group.
 
-use crate::group::Layout;
-use crate::window::{Backing, Guarantees, HostWindow, Window};
+use dataflag::group::Layout;
+use dataflag::window::{Backing, Guarantees, HostWindow, Window};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Where the slots lie in a window of equal inboxes, each of equal lanes.
+/// Where the slots lie in a window of equal inboxes, each of which has a lane for each peer.
 #[derive(Clone, Debug)]
-pub(crate) struct Map {
+pub(super) struct SlotMap {
     /// The bytes of an inbox.
     pub inbox: usize,
     /// Where its lanes start.
@@ -18,12 +18,12 @@ pub(crate) struct Map {
     pub slots: Range<usize>,
 }
 
-impl Map {
+impl SlotMap {
     /// The map of a group. Credits, greetings and notices lie outside its slots.
-    pub(crate) fn of(layout: &Layout) -> Self {
+    pub(super) fn of(layout: &Layout) -> Self {
         let alone = Layout::new(1, layout.link.protocol).inbox_size();
         let lane = (layout.inbox_size() - alone) / (layout.ranks - 1).max(1);
-        let before = crate::Layout::new(layout.link.protocol, 0, 0).inbox_size();
+        let before = dataflag::Layout::new(layout.link.protocol, 0, 0).inbox_size();
         let slots = before..layout.link.inbox_size();
         Self { inbox: layout.inbox_size(), lanes: alone, lane: lane.max(1), slots }
     }
@@ -36,21 +36,29 @@ impl Map {
 }
 
 /// What one rank has done.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Traffic {
-    /// The bytes that it wrote to each rank's slots. To its own, that is what it reset.
+#[derive(Debug)]
+pub(super) struct Traffic {
+    /// The bytes that it wrote to each rank's slots. Those to its own are what it scrubbed.
     pub bytes: Vec<u64>,
     /// The same in writes, of one aligned atomic unit at most.
     pub writes: Vec<u64>,
-    /// Its costly fences.
+    /// Its calls of `fence`.
     pub fences: u64,
     /// The bytes that it read from its slots, polls included.
     pub read: u64,
 }
 
+impl Traffic {
+    fn none(ranks: usize) -> Self {
+        Self { bytes: vec![0; ranks], writes: vec![0; ranks], fences: 0, read: 0 }
+    }
+}
+
 /// Counts the accesses to a window and to every part of it.
+///
+/// Nothing is timed through it, so its accesses are never inlined, which saves compile time.
 #[derive(Clone, Debug)]
-pub(crate) struct Meter<W> {
+pub(super) struct Meter<W> {
     window: W,
     offset: usize,
     shared: Arc<Shared>,
@@ -58,41 +66,34 @@ pub(crate) struct Meter<W> {
 
 #[derive(Debug)]
 struct Shared {
-    map: Map,
+    map: SlotMap,
     atomic: usize,
     traffic: Mutex<Traffic>,
 }
 
 impl<W: Window> Meter<W> {
     /// Starts from zero, on a fabric that moves `atomic` bytes at a time.
-    pub(crate) fn new(window: W, map: Map, ranks: usize, atomic: usize) -> Self {
-        let traffic =
-            Traffic { bytes: vec![0; ranks], writes: vec![0; ranks], ..Traffic::default() };
-        Self {
-            window,
-            offset: 0,
-            shared: Arc::new(Shared { map, atomic, traffic: traffic.into() }),
-        }
+    pub(super) fn new(window: W, map: SlotMap, ranks: usize, atomic: usize) -> Self {
+        let traffic = Traffic::none(ranks).into();
+        Self { window, offset: 0, shared: Arc::new(Shared { map, atomic, traffic }) }
     }
 
     /// The counts so far.
-    pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {
+    pub(super) fn traffic(&self) -> MutexGuard<'_, Traffic> {
         self.shared.traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The counts so far, which then start from zero again.
-    pub(crate) fn take(&self) -> Traffic {
+    pub(super) fn reset(&self) -> Traffic {
         let mut traffic = self.traffic();
-        let zeros = vec![0; traffic.bytes.len()];
-        std::mem::replace(
-            &mut traffic,
-            Traffic { bytes: zeros.clone(), writes: zeros, fences: 0, read: 0 },
-        )
+        let none = Traffic::none(traffic.bytes.len());
+        std::mem::replace(&mut traffic, none)
     }
 
-    fn wrote(&self, offset: usize, len: usize) {
-        let (start, len, unit) =
-            (self.offset + offset, len.next_multiple_of(4), self.shared.atomic);
+    fn count_write(&self, offset: usize, len: usize) {
+        let start = self.offset + offset;
+        let len = len.next_multiple_of(4);
+        let unit = self.shared.atomic;
         if let Some(owner) = self.shared.map.owner(start).filter(|_| len != 0) {
             let mut traffic = self.traffic();
             traffic.bytes[owner] += len as u64;
@@ -100,15 +101,22 @@ impl<W: Window> Meter<W> {
         }
     }
 
-    fn took(&self, offset: usize, len: usize) {
+    fn count_read(&self, offset: usize, len: usize) {
         if self.shared.map.owner(self.offset + offset).is_some() {
             self.traffic().read += len.next_multiple_of(4) as u64;
         }
     }
 }
 
-macro_rules! uncounted {
-    ($self:ident, $($call:tt)+) => { $self.window.$($call)+ };
+/// Implements methods of [`Window`] that run `$count` and then go to the inner window.
+macro_rules! forward {
+    ($self:ident; $($method:ident($($name:ident: $type:ty),*) -> $result:ty $(, $count:expr)?;)+) => {$(
+        #[inline(never)]
+        fn $method(&$self, $($name: $type),*) -> Result<$result, W::Error> {
+            $($count;)?
+            $self.window.$method($($name),*)
+        }
+    )+};
 }
 
 impl<W: Window> Window for Meter<W> {
@@ -129,37 +137,13 @@ impl<W: Window> Window for Meter<W> {
         Some(Self { window, offset: self.offset + offset, shared: self.shared.clone() })
     }
 
-    fn load(&self, offset: usize) -> Result<u32, W::Error> {
-        self.took(offset, 4);
-        self.window.load(offset)
-    }
-
-    fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), W::Error> {
-        self.took(offset, buf.len());
-        self.window.read(offset, buf)
-    }
-
-    fn store(&self, offset: usize, word: u32) -> Result<(), W::Error> {
-        self.wrote(offset, 4);
-        self.window.store(offset, word)
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) -> Result<(), W::Error> {
-        self.wrote(offset, data.len());
-        self.window.write(offset, data)
-    }
-
-    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), W::Error> {
-        self.wrote(offset, len);
-        self.window.fill(offset, len, word)
-    }
-
-    fn fence(&self) -> Result<(), W::Error> {
-        self.traffic().fences += 1;
-        self.window.fence()
-    }
-
-    crate::window::forward_window! { uncounted:
+    forward! { self;
+        load(offset: usize) -> u32, self.count_read(offset, 4);
+        read(offset: usize, buf: &mut [u8]) -> (), self.count_read(offset, buf.len());
+        store(offset: usize, word: u32) -> (), self.count_write(offset, 4);
+        write(offset: usize, data: &[u8]) -> (), self.count_write(offset, data.len());
+        fill(offset: usize, len: usize, word: u32) -> (), self.count_write(offset, len);
+        fence() -> (), self.traffic().fences += 1;
         release() -> ();
         acquire() -> ();
         complete() -> ();

@@ -3,16 +3,55 @@
 //! Each rank's data repeats with a prime period, and starts elsewhere in it in each iteration, so
 //! that neither stale nor misplaced data passes.
 
-use super::Case;
-use crate::group::{Buffers, Collective, Element, Op, Reduction, Type, bf16, f16};
+use dataflag::core::group::kernels::bytes;
+use dataflag::group::{Algorithm, Buffers, Collective, Element, Op, Reduction, Type, bf16, f16};
 use std::ops::Range;
 
 const PERIOD: usize = 1021;
-/// What no input or result is.
+/// A value that no input or result has.
 const POISON: f64 = 127.0;
 
+/// A collective to measure, at any size.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Case {
+    pub op: Op,
+    pub element: Type,
+    pub reduction: Reduction,
+    pub root: usize,
+    pub algorithm: Algorithm,
+    pub ranks: usize,
+}
+
+impl Case {
+    /// How many parts the larger buffer has.
+    fn parts(&self) -> usize {
+        let whole = matches!(self.op, Op::SendRecv | Op::AllReduce | Op::Broadcast | Op::Reduce);
+        if whole { 1 } else { self.ranks }
+    }
+
+    /// The elements of each part, where the sweep asks for `size` bytes.
+    pub(super) fn count(&self, size: usize) -> usize {
+        if self.op == Op::Barrier { 0 } else { size / self.element.size() / self.parts() }
+    }
+
+    /// `size`, rounded down to equal parts of whole elements.
+    pub(super) fn size(&self, size: usize) -> usize {
+        self.count(size) * self.parts() * self.element.size()
+    }
+
+    /// busbw over algbw.
+    pub(super) fn bus_factor(&self) -> f64 {
+        let others = (self.ranks - 1) as f64 / self.ranks as f64;
+        match self.op {
+            Op::AllReduce => 2.0 * others,
+            Op::SendRecv | Op::Broadcast | Op::Reduce => 1.0,
+            _ => others,
+        }
+    }
+}
+
 /// An element that a benchmark can make up.
-pub(crate) trait Sample: Element {
+pub(super) trait Sample: Element {
     /// The nearest float to `value`, or its whole part.
     fn of(value: f64) -> Self;
 }
@@ -29,32 +68,31 @@ macro_rules! samples {
 samples!(i8, u8, i32, u32, i64, u64, f32, f64: |value| value as Self);
 samples!(f16, bf16: |value| Self::from_f64(value));
 
-/// A number that follows no pattern in either argument.
-pub(crate) fn hash(a: usize, b: usize) -> usize {
-    let mix = |x: u64| (x ^ x >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (mix(mix(mix(a as u64 + 1) ^ b as u64)) >> 33) as usize
+/// A random number of 31 bits that depends only on `a` and `b`, so every rank can work it out.
+pub(super) fn random(a: usize, b: usize) -> usize {
+    let draw = |seed: u64| fastrand::Rng::with_seed(seed).u64(..);
+    (draw(draw(draw(a as u64) ^ b as u64)) >> 33) as usize
 }
 
 /// One period of endless data.
 #[derive(Debug)]
-pub(crate) struct Pattern<T>(Vec<T>);
+pub(super) struct Pattern<T>(Vec<T>);
 
 impl<T: Sample> Pattern<T> {
     /// The data whose element `index` of each period is `value(index)`.
-    pub(crate) fn new(value: impl Fn(usize) -> f64) -> Self {
+    pub(super) fn new(value: impl Fn(usize) -> f64) -> Self {
         Self((0..PERIOD).map(|index| T::of(value(index))).collect())
     }
 
     /// Fills `buffer` with the data from element `start` on.
-    pub(crate) fn fill(&self, start: usize, buffer: &mut [T]) {
+    pub(super) fn fill(&self, start: usize, buffer: &mut [T]) {
         let (first, rest) = buffer.split_at_mut(buffer.len().min(PERIOD - start % PERIOD));
         first.copy_from_slice(&self.0[start % PERIOD..][..first.len()]);
         rest.chunks_mut(PERIOD).for_each(|chunk| chunk.copy_from_slice(&self.0[..chunk.len()]));
     }
 
     /// How many elements of `buffer` are not the data from element `start` on.
-    pub(crate) fn wrong(&self, start: usize, buffer: &[T]) -> u64 {
-        use dataflag_core::group::kernels::bytes;
+    pub(super) fn wrong(&self, start: usize, buffer: &[T]) -> u64 {
         let count = |seen: &[T], from: usize| match &self.0[from..][..seen.len()] {
             expected if bytes(expected) == bytes(seen) => 0,
             expected => expected.iter().zip(seen).filter(|(a, b)| a != b).count().max(1) as u64,
@@ -64,10 +102,11 @@ impl<T: Sample> Pattern<T> {
     }
 }
 
-/// Element `index` of the input of `rank`. Sums and products stay below [`POISON`]: among many
-/// ranks, only a few at each element have anything to add.
+/// Element `index` of the input of `rank`. To keep sums and products below [`POISON`], only the
+/// first few ranks, counted from one that depends on `index`, give more than 0 or 1.
 fn input(case: &Case, rank: usize, index: usize) -> f64 {
-    let (turn, random) = ((rank + index) % case.ranks, hash(rank, index));
+    let turn = (rank + index) % case.ranks;
+    let random = random(rank, index);
     (match case.reduction {
         Reduction::Sum | Reduction::Avg if case.op.reduces() => {
             usize::from(turn < 8) * (1 + random % 15)
@@ -92,8 +131,8 @@ fn reduced(case: &Case, index: usize) -> f64 {
 }
 
 /// One rank's buffers for a batch of iterations, each of which has a place of its own in them.
-pub(crate) trait Work {
-    /// Makes the input of `iteration` at `place`, and spoils the output there.
+pub(super) trait Work {
+    /// Makes the input of `iteration` at `place`, and fills the output there with [`POISON`].
     fn prepare(&mut self, place: usize, iteration: usize);
 
     /// The collective on the buffers at `place`.
@@ -104,7 +143,7 @@ pub(crate) trait Work {
 }
 
 /// The buffers of `rank` for `places` iterations of `case` at `size`.
-pub(crate) fn work(
+pub(super) fn work(
     case: &Case,
     rank: usize,
     size: usize,
@@ -148,10 +187,12 @@ impl<T: Sample> Places<T> {
 
 struct Typed<T> {
     case: Case,
-    /// The ranks to send to and receive from, and the ranges of `alltoallv`.
-    pair: (usize, usize),
+    /// The ranks that `sendrecv` sends to and receives from.
+    next: usize,
+    previous: usize,
+    /// The ranges of `alltoallv`.
     ranges: Vec<Range<usize>>,
-    /// None in place, where the input goes to `input` of `recv`.
+    /// `None` in place, where the input is the range `input` of `recv`.
     send: Option<Places<T>>,
     recv: Places<T>,
     input: Range<usize>,
@@ -162,13 +203,15 @@ struct Typed<T> {
 
 impl<T: Sample> Typed<T> {
     fn new(case: &Case, rank: usize, size: usize, in_place: bool, places: usize) -> Self {
-        let (&Case { op, ranks, root, .. }, count) = (case, case.count(size));
-        let (all, whole) = (0..count, case.size(size) / size_of::<T>());
+        let Case { op, ranks, root, .. } = *case;
+        let count = case.count(size);
+        let all = 0..count;
+        let whole = case.size(size) / size_of::<T>();
         let part = |rank: usize| rank * count..(rank + 1) * count;
         let gathers = matches!(op, Op::AllGather | Op::Gather);
         let scatters = matches!(op, Op::ReduceScatter | Op::Scatter);
         let own = if in_place { part(rank) } else { all.clone() };
-        let pair = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
+        let previous = (rank + ranks - 1) % ranks;
         // Two ranks exchange all, three quarters or half of a part.
         let uneven =
             |peer: usize| part(peer).start..part(peer).end - count * ((rank + peer) % 3) / 4;
@@ -187,12 +230,13 @@ impl<T: Sample> Typed<T> {
             Op::AllGather | Op::Gather => each(&part, 0),
             Op::AllToAll => each(&part, part(rank).start),
             Op::AllToAllV => each(&uneven, part(rank).start),
-            _ => vec![(all, of(pair.1), 0)],
+            _ => vec![(all, of(previous), 0)],
         };
         let input = if gathers { own } else { 0..whole };
         Self {
             case: *case,
-            pair,
+            next: (rank + 1) % ranks,
+            previous,
             ranges: (0..ranks).map(uneven).collect(),
             send: (!in_place).then(|| Places::new(input.len(), places)),
             recv: Places::new(if scatters && !in_place { count } else { whole }, places),
@@ -217,7 +261,7 @@ impl<T: Sample> Work for Typed<T> {
             None => Buffers::in_place(self.recv.at_mut(place)),
         };
         let collective = match op {
-            Op::SendRecv => Collective::sendrecv(buffers, Some(self.pair.0), Some(self.pair.1)),
+            Op::SendRecv => Collective::sendrecv(buffers, Some(self.next), Some(self.previous)),
             Op::AllReduce => Collective::all_reduce(buffers, reduction),
             Op::AllGather => Collective::all_gather(buffers),
             Op::ReduceScatter => Collective::reduce_scatter(buffers, reduction),
@@ -243,7 +287,6 @@ impl<T: Sample> Work for Typed<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::group::Algorithm;
 
     #[test]
     fn the_check_notices_missing_stale_and_flipped_results() {

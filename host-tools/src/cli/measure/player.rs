@@ -1,10 +1,7 @@
 //! Ping-pong and one-way streams, with the data checked while the clock runs.
 
-use super::{Channel, Latencies};
-use crate::sim::{Fabric, Profile};
-use crate::window::Guarantees;
-use crate::{Layout, Protocol, Result};
-use dataflag_core::ring::{Reader, Writer};
+use super::{channel::Channel, latencies::Latencies};
+use dataflag::{Result, Side};
 use std::time::{Duration, Instant};
 
 /// A buffer that starts on a page, so that where it lies is not part of the result.
@@ -15,14 +12,12 @@ struct Buffer {
 }
 
 impl Buffer {
-    /// `size` bytes that follow no pattern, `skew` bytes into a page.
+    /// `size` random bytes, the same in every process, that start `skew` bytes into a page.
     fn new(size: usize, skew: usize) -> Self {
         let mut storage = vec![0; size + 4096 + skew];
         let start = storage.as_ptr().align_offset(4096) + skew;
         storage.truncate(start + size);
-        for (index, byte) in storage[start..].iter_mut().enumerate() {
-            *byte = ((index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
-        }
+        fastrand::Rng::with_seed(0).fill(&mut storage[start..]);
         Self { storage, start }
     }
 
@@ -32,6 +27,7 @@ impl Buffer {
 }
 
 /// Makes message `number` differ from all before it: at both ends, and at a place that moves.
+/// Like `differences`, it is part of the timed loops, and always inlined into them.
 #[inline(always)]
 fn vary(message: &mut [u8], number: u64) {
     let bump = |word: &mut [u8; 8]| {
@@ -55,7 +51,7 @@ fn vary(message: &mut [u8], number: u64) {
 
 /// How many bytes of two messages differ.
 #[inline(always)]
-pub fn differences(a: &[u8], b: &[u8]) -> u64 {
+pub(crate) fn differences(a: &[u8], b: &[u8]) -> u64 {
     if a == b {
         return 0;
     }
@@ -64,14 +60,14 @@ pub fn differences(a: &[u8], b: &[u8]) -> u64 {
 
 /// The buffers of one end, for messages of one size.
 #[derive(Debug)]
-pub struct Player {
+pub(crate) struct Player {
     buffers: [Buffer; 2],
     number: u64,
 }
 
 impl Player {
-    /// An end that plays with messages of `size` bytes.
-    pub fn new(size: usize) -> Self {
+    /// An end for messages of `size` bytes.
+    pub(crate) fn new(size: usize) -> Self {
         Self { buffers: [Buffer::new(size, 0), Buffer::new(size, 2048)], number: 0 }
     }
 
@@ -80,7 +76,7 @@ impl Player {
     /// Each reply is copied out, changed a little and sent back. The clock is read, and the whole
     /// reply compared with what went out, while that next message is under way.
     #[inline(never)]
-    pub fn ping(
+    pub(crate) fn ping(
         &mut self,
         channel: &mut impl Channel,
         rounds: u64,
@@ -89,7 +85,8 @@ impl Player {
         let [reply, expected] = &mut self.buffers;
         let (mut reply, mut expected) = (reply.bytes(), expected.bytes());
         expected.copy_from_slice(reply);
-        let (mut wrong, mut last) = (0, None);
+        let mut wrong = 0;
+        let mut last = None;
         // One more message than is timed: the clock runs from each send to the next.
         for _ in 0..=rounds {
             self.number += 1;
@@ -101,7 +98,8 @@ impl Player {
             }
             vary(expected, self.number);
             wrong += differences(reply, expected);
-            // What was sent is the next to expect, and a reply that is not copied out must show.
+            // The reply must equal what was sent. Its buffer is changed first, so that a `recv`
+            // that copies nothing is noticed.
             (reply, expected) = (expected, reply);
             vary(reply, self.number);
             channel.recv(reply)?;
@@ -111,7 +109,7 @@ impl Player {
 
     /// Side `b` of [`Player::ping`]: copies each message out and sends that back.
     #[inline(never)]
-    pub fn pong(&mut self, channel: &mut impl Channel, rounds: u64) -> Result<()> {
+    pub(crate) fn pong(&mut self, channel: &mut impl Channel, rounds: u64) -> Result<()> {
         let message = self.buffers[0].bytes();
         for _ in 0..=rounds {
             channel.recv(message)?;
@@ -123,8 +121,13 @@ impl Player {
     /// Side `a`: sends `count` messages one way, and returns the time until all were checked and
     /// how many bytes were wrong.
     #[inline(never)]
-    pub fn stream(&mut self, channel: &mut impl Channel, count: u64) -> Result<(Duration, u64)> {
-        let (message, mut wrong) = (self.buffers[0].bytes(), [0; 8]);
+    pub(crate) fn stream(
+        &mut self,
+        channel: &mut impl Channel,
+        count: u64,
+    ) -> Result<(Duration, u64)> {
+        let message = self.buffers[0].bytes();
+        let mut wrong = [0; 8];
         channel.recv(&mut wrong)?;
         let start = Instant::now();
         for _ in 0..count {
@@ -138,9 +141,10 @@ impl Player {
 
     /// Side `b` of [`Player::stream`].
     #[inline(never)]
-    pub fn sink(&mut self, channel: &mut impl Channel, count: u64) -> Result<()> {
+    pub(crate) fn sink(&mut self, channel: &mut impl Channel, count: u64) -> Result<()> {
         let [message, expected] = &mut self.buffers;
-        let (message, expected, mut wrong) = (message.bytes(), expected.bytes(), 0u64);
+        let (message, expected) = (message.bytes(), expected.bytes());
+        let mut wrong = 0u64;
         channel.send(&wrong.to_le_bytes())?;
         for _ in 0..count {
             self.number += 1;
@@ -152,43 +156,48 @@ impl Player {
     }
 }
 
-/// Sends `rounds` messages of `size` bytes through one slot of `layout` on the simulated fabric.
-///
-/// Returns the bytes that the sender wrote for each, and how many arrived wrong.
-pub fn simulate(
-    layout: &Layout,
-    guarantees: Guarantees,
-    size: usize,
-    rounds: u64,
-) -> Result<(u64, u64)> {
-    let ring = Layout::new(layout.protocol, 1, layout.slot_size.min(size.max(1)));
-    let fabric = Fabric::new(1, ring.ring_size());
-    let ports = [(); 2].map(|()| fabric.port(Profile::new(guarantees)));
-    let mut reader = Reader::<_, Protocol>::new(ports[0].clone(), &ring, guarantees)?;
-    let mut writer = Writer::<_, Protocol>::new(ports[1].clone(), &ring, guarantees)?;
-    let (mut message, mut received) = (Buffer::new(ring.slot_size, 0), vec![0; ring.slot_size]);
-    let (mut written, mut wrong) = (0, 0);
-    // A long message is full pieces that are all alike, and a last one.
-    let (full, last) = (size / ring.slot_size, size % ring.slot_size);
-    for (len, times) in [(ring.slot_size, full), (last, usize::from(last != 0 || size == 0))] {
-        for round in (0..rounds).filter(|_| times != 0) {
-            let (piece, before) = (&mut message.bytes()[..len], ports[1].counts().written_bytes);
-            vary(piece, round);
-            writer.write(piece)?;
-            written += (ports[1].counts().written_bytes - before) * times as u64;
-            let len = std::iter::repeat_with(|| reader.try_read(&mut received))
-                .find_map(Result::transpose);
-            wrong += differences(piece, &received[..len.transpose()?.unwrap_or(0)]);
+/// A [`Channel`] behind `dyn`, which is called once a turn and never inside a timed loop.
+pub(crate) trait Contender {
+    /// Plays `rounds` of ping-pong, and returns the wrong bytes that side `a` found.
+    fn pingpong(
+        &mut self,
+        side: Side,
+        player: &mut Player,
+        rounds: u64,
+        times: &mut Latencies,
+    ) -> Result<u64>;
+
+    /// Streams `count` messages from `a` to `b`. Side `a` learns the time and the wrong bytes.
+    fn stream(&mut self, side: Side, player: &mut Player, count: u64) -> Result<(Duration, u64)>;
+}
+
+impl<C: Channel> Contender for C {
+    fn pingpong(
+        &mut self,
+        side: Side,
+        player: &mut Player,
+        rounds: u64,
+        times: &mut Latencies,
+    ) -> Result<u64> {
+        match side {
+            Side::A => player.ping(self, rounds, times),
+            Side::B => player.pong(self, rounds).map(|()| 0),
         }
     }
-    Ok((written / rounds.max(1), wrong))
+
+    fn stream(&mut self, side: Side, player: &mut Player, count: u64) -> Result<(Duration, u64)> {
+        match side {
+            Side::A => player.stream(self, count),
+            Side::B => player.sink(self, count).map(|()| (Duration::ZERO, 0)),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Returns what was sent, after `spoil` has had its way with it.
+    /// Keeps what was sent, and lets a function make the reply from it.
     struct Mirror<F>(Vec<u8>, F);
 
     impl<F: FnMut(&[u8], &mut [u8])> Channel for Mirror<F> {

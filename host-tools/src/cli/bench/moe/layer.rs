@@ -1,12 +1,53 @@
 //! One rank's share of a made-up expert layer, and the check of what came of it.
 
-use super::Model;
-use crate::bench::collective::data::{Pattern, Sample, hash};
-use crate::group::{Dispatch, Float, Group, Origin, Routing, part};
-use crate::{Result, window::HostWindow};
-use dataflag_core::group::Combine;
+use crate::bench::data::{Pattern, Sample, random};
+use dataflag::group::{Dispatch, Float, Group, Origin, Routing, Type, part};
+use dataflag::{Error, ErrorKind, Result, core::group::Combine, window::HostWindow};
 
-/// Every rank's choices, which each rank can work out for itself.
+/// The shape of an expert layer, as the flags of `moe` give it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Model {
+    pub tokens: usize,
+    pub experts: usize,
+    pub hidden: usize,
+    pub top_k: usize,
+    pub skew: f64,
+    pub element: Type,
+}
+
+impl Model {
+    /// The most bytes of rows, and the most pairs of a token and an expert, of all ranks together.
+    const MAX_SIZE: usize = 4 << 30;
+    const MAX_PAIRS: usize = 1 << 28;
+
+    pub(super) fn row_size(&self) -> usize {
+        self.hidden.saturating_mul(self.element.size())
+    }
+
+    /// Refuses a layer that makes no sense, or is too large for `ranks` on one machine.
+    pub(super) fn check(&self, ranks: usize) -> Result<()> {
+        let Self { tokens, experts, top_k, skew, element, .. } = *self;
+        let tokens = tokens.max(1).saturating_mul(ranks);
+        let message = if !matches!(element, Type::Bf16 | Type::F16 | Type::F32 | Type::F64) {
+            format!("moe takes bfloat16, half, float or double, not {element}")
+        } else if top_k > experts {
+            format!("top-k must be at most the {experts} experts, not {top_k}")
+        } else if !(0.0..=100.0).contains(&skew) {
+            format!("the skew must be from 0 to 100, not {skew}")
+        } else if tokens.saturating_mul(top_k).saturating_mul(self.row_size().max(64))
+            > Self::MAX_SIZE
+        {
+            "the layer is too large: all ranks' rows must fit in 4 GiB".into()
+        } else if tokens.saturating_mul(experts) > Self::MAX_PAIRS || experts > 1 << 20 {
+            format!("the layer is too large: {experts} experts are too many for {tokens} tokens")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Usage, message))
+    }
+}
+
+/// The experts that every rank's tokens go to. Each rank works out the same.
 #[derive(Debug)]
 pub(super) struct Choices {
     pub model: Model,
@@ -25,7 +66,7 @@ impl Choices {
         // Adding Gumbel noise to log-weights, and taking the top k, samples without replacement.
         let choose = |token: usize| {
             let score = |expert: usize| {
-                let uniform = (hash(token, expert) as f64 + 0.5) / (1u64 << 31) as f64;
+                let uniform = (random(token, expert) as f64 + 0.5) / (1u64 << 31) as f64;
                 (model.skew * (expert as f64 + 1.0).ln() + (-uniform.ln()).ln(), expert as i32)
             };
             let mut scores: Vec<_> = (0..model.experts).map(score).collect();
@@ -45,6 +86,12 @@ impl Choices {
     /// How many rows `rank` gets.
     pub(super) fn received(&self, rank: usize) -> usize {
         self.rows.iter().map(|rows| rows[rank]).sum()
+    }
+
+    /// How many rows the least and the most loaded rank get.
+    pub(super) fn load(&self) -> [usize; 2] {
+        let rows = || (0..self.rows.len()).map(|rank| self.received(rank));
+        [rows().min(), rows().max()].map(Option::unwrap_or_default)
     }
 
     /// The token and expert of each row that goes from one rank to another, in order.
@@ -70,7 +117,7 @@ pub(super) struct Layer<'a, T: Float> {
 }
 
 fn value(index: usize) -> f64 {
-    (hash(0, index) % 120) as f64
+    (random(0, index) % 120) as f64
 }
 
 impl<'a, T: Float + Sample> Layer<'a, T> {
@@ -83,7 +130,7 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
             tokens: vec![T::default(); tokens * hidden],
             // Eighths, so that sums are exact until they are rounded.
             weights: (0..tokens * top_k)
-                .map(|place| (1 + hash(rank, place) % 4) as f32 / 8.0)
+                .map(|place| (1 + random(rank, place) % 4) as f32 / 8.0)
                 .collect(),
             rows: vec![T::default(); rows * hidden],
             origins: vec![Origin::default(); rows],
@@ -96,7 +143,7 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
 
     /// Where in the data a token of `rank` starts in `iteration`.
     fn start(rank: usize, token: usize, iteration: usize) -> usize {
-        hash(rank, token) + iteration
+        random(rank, token) + iteration
     }
 
     /// Makes the tokens of `iteration`, whose rows and results all differ from the last one's.
@@ -124,7 +171,8 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
 
     /// How many origins, and elements of rows and results, are wrong after `iteration`.
     pub(super) fn wrong(&self, iteration: usize) -> u64 {
-        let (Model { hidden, top_k, .. }, mut wrong) = (self.choices.model, 0);
+        let Model { hidden, top_k, .. } = self.choices.model;
+        let mut wrong = 0;
         for from in 0..self.choices.rows.len() {
             let seen = self.origins.iter().filter(|origin| origin.rank == from);
             let seen = seen.map(|origin| (origin.token, origin.expert));

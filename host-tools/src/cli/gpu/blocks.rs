@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use super::job::{Group, Instance, Job};
-use super::{Point, Rig};
-use crate::bench::{Latencies, Record};
-use crate::cuda::{Buffer, Kernel, Setup, Stream, kernel::too_many};
-use crate::window::{Guarantees, Order};
-use crate::{Error, ErrorKind, Protocol, Result};
+use super::instance::Instance;
+use super::job::{Group, Job};
+use super::kernels::{Kernels, Point};
+use crate::error::bail;
+use crate::measure::{latencies::Latencies, record::Record};
+use dataflag::cuda::{Buffer, Kernel, Setup, Stream};
+use dataflag::window::{Guarantees, Order};
+use dataflag::{Protocol, Result};
 use std::time::Duration;
 
 /// The most rounds that are checked after a timed run.
@@ -43,34 +45,29 @@ impl Grid {
         let bytes = self.outcome.download()?;
         let [status, wrong, nanoseconds, cycles] =
             std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
+        let nanoseconds_per_cycle = nanoseconds as f64 / cycles.max(1) as f64;
         match status {
-            0 => Ok(Outcome {
-                wrong,
-                nanoseconds_per_cycle: nanoseconds as f64 / cycles.max(1) as f64,
-            }),
-            2 => Err(Error::new(ErrorKind::Peer, "a thread block timed out waiting for another")),
-            _ => Err(Error::new(
-                ErrorKind::Peer,
-                format!("a thread block failed with status {status}"),
-            )),
+            0 => Ok(Outcome { wrong, nanoseconds_per_cycle }),
+            2 => bail!(Peer, "a thread block timed out waiting for another"),
+            _ => bail!(Peer, "a thread block failed with status {status}"),
         }
     }
 }
 
 impl Point {
-    /// Refuses what [`Rig::all_to_all`] cannot run among `ranks`. It needs no GPU.
-    pub fn check_group(&self, ranks: usize) -> Result<()> {
-        let refuse = |message: String| Err(Error::new(ErrorKind::Usage, message));
+    /// Refuses what [`Kernels::all_to_all`] cannot run among `ranks`. It needs no GPU.
+    pub(crate) fn check_group(&self, ranks: usize) -> Result<()> {
         self.setup().check()?;
         if matches!(self.protocol, Protocol::Sentinel | Protocol::Auto) {
-            return refuse(format!("all-to-all among blocks does not run on {}", self.protocol));
+            bail!(Usage, "all-to-all among blocks does not run on {}", self.protocol);
         }
-        let unordered = Guarantees::new(self.guarantees.atomic(), Order::Fenced);
-        Setup { guarantees: unordered, ..self.setup() }.check()?;
+        // Nothing but a fence orders the writes of a group.
+        let guarantees = Guarantees::new(self.guarantees.atomic(), Order::Fenced);
+        Self { guarantees, ..*self }.setup().check()?;
         match self.group_size(ranks) {
-            _ if ranks < 2 => refuse("all-to-all takes at least 2 ranks".into()),
+            _ if ranks < 2 => bail!(Usage, "all-to-all takes at least 2 ranks"),
             size if size >> 32 != 0 => {
-                refuse(format!("{ranks} ranks need {size} B of inboxes, which is 4 GiB or more"))
+                bail!(Usage, "{ranks} ranks need {size} B of inboxes, which is 4 GiB or more")
             }
             _ => Ok(()),
         }
@@ -83,7 +80,7 @@ impl Point {
     }
 }
 
-impl Rig {
+impl Kernels {
     /// Two blocks with a link between them.
     pub(super) fn pair(&mut self, setup: &Setup, instance: &Instance) -> Result<Grid> {
         let (memory, ports) = self.gpu.connect_blocks(setup)?;
@@ -100,9 +97,7 @@ impl Rig {
         last_epoch: u32,
     ) -> Result<Grid> {
         point.check_group(ranks)?;
-        if ranks > self.gpu.info().multiprocessors as usize {
-            return Err(too_many(ranks, self.gpu.info().multiprocessors));
-        }
+        self.check_resident(ranks)?;
         let memory = self.gpu.zeros(point.group_size(ranks) as usize)?;
         let group = Group {
             memory: memory.address(),
@@ -124,50 +119,55 @@ impl Rig {
         memory: Buffer,
         buffers: usize,
     ) -> Result<Grid> {
-        let (kernel, stream) = (self.kernel(instance)?, self.gpu.stream()?);
-        let (buffers, outcome) =
-            (self.gpu.zeros(buffers * job.pitch as usize)?, self.gpu.zeros(32)?);
+        let kernel = self.kernel(instance)?;
+        let stream = self.gpu.stream()?;
+        let buffers = self.gpu.zeros(buffers * job.pitch as usize)?;
+        let outcome = self.gpu.zeros(32)?;
         let job = Job { buffers: buffers.address(), outcome: outcome.address(), ..job };
-        let (blocks, threads) = (blocks as u32, instance.threads);
+        let blocks = blocks as u32;
+        let threads = instance.threads;
         Ok(Grid { stream, kernel, blocks, threads, job, outcome, _memory: [memory, buffers] })
     }
 
     /// Ping-pong between two blocks, timed on the GPU's clock.
-    pub fn block_pingpong(&mut self, point: &Point) -> Result<Record> {
+    pub(crate) fn block_pingpong(&mut self, point: &Point) -> Result<Record> {
         let wire = point.wire()?;
         let instances = [false, true].map(|check| Instance::bounce(point.protocol, wire, check));
-        let (times, wrong) =
-            self.measure(point, 2, &instances, |rig, instance| rig.pair(&point.setup(), instance))?;
-        Ok(Record { wrong, ..point.record("pingpong", "blocks", 2, 1)? }.timed(&times, 1.0))
+        let (times, wrong) = self.measure(point, 2, &instances, |kernels, instance| {
+            kernels.pair(&point.setup(), instance)
+        })?;
+        Ok(Record { wrong, ..point.record("pingpong", "blocks", 1)? }.timed(times, 1.0))
     }
 
     /// All-to-all among `ranks` blocks, with `point.size` bytes for each pair.
-    pub fn all_to_all(&mut self, point: &Point, ranks: usize) -> Result<Record> {
+    pub(crate) fn all_to_all(&mut self, point: &Point, ranks: usize) -> Result<Record> {
         let wire = point.wire()?;
         let instances = [false, true]
             .map(|check| Instance::all_to_all(point.protocol, ranks, point.size, wire, check));
-        let (times, wrong) = self.measure(point, 1, &instances, |rig, instance| {
-            rig.group(point, ranks, instance, u32::MAX - 1)
+        let (times, wrong) = self.measure(point, 1, &instances, |kernels, instance| {
+            kernels.group(point, ranks, instance, u32::MAX - 1)
         })?;
         let algo = if point.protocol == Protocol::Signal { "fence-and-flag" } else { "lla2a" };
-        let record = point.record("alltoall", algo, ranks, ranks * (ranks - 1))?;
+        let record = point.record("alltoall", algo, ranks * (ranks - 1))?;
         let bus_factor = (ranks - 1) as f64 / ranks as f64;
-        Ok(Record { size: point.size * ranks, wrong, ..record }.timed(&times, bus_factor))
+        Ok(Record { size: point.size * ranks, ranks, wrong, ..record }.timed(times, bus_factor))
     }
 
     /// Runs the timed instance, whose rounds are `operations` each, and then the checked one.
+    /// Returns the times and the wrong bytes.
     fn measure(
         &mut self,
         point: &Point,
         operations: u32,
         [timed, checked]: &[Instance; 2],
         make: impl Fn(&mut Self, &Instance) -> Result<Grid>,
-    ) -> Result<(Latencies, u64)> {
+    ) -> Result<([f64; 3], u64)> {
         self.prepare([timed].into_iter().chain(point.check.then_some(checked)))?;
         let samples = self.gpu.zeros(4 * (point.rounds as usize + 1))?;
         let mut grid = make(self, timed)?;
-        let (len, warmup, rounds) = (point.size as u32, point.warmup, point.rounds);
-        grid.job = Job { len, warmup, rounds, samples: samples.address(), ..grid.job };
+        let Point { warmup, rounds, .. } = *point;
+        grid.job =
+            Job { len: point.size as u32, warmup, rounds, samples: samples.address(), ..grid.job };
         let Outcome { mut wrong, nanoseconds_per_cycle } = grid.run()?;
         let mut times = Latencies::new(operations);
         for lap in samples.download()?.as_chunks().0.windows(2) {
@@ -177,9 +177,9 @@ impl Rig {
         }
         if point.check {
             let mut grid = make(self, checked)?;
-            grid.job = Job { len, rounds: rounds.min(CHECKED), ..grid.job };
+            grid.job = Job { len: point.size as u32, rounds: rounds.min(CHECKED), ..grid.job };
             wrong += grid.run()?.wrong;
         }
-        Ok((times, wrong))
+        Ok((times.summary_us(), wrong))
     }
 }

@@ -1,18 +1,20 @@
 //! Stop and wait: send everything, fence, raise a flag, wait for all peers, and only then consume.
 //!
-//! Each rank has a lane for each peer with room for all its rows. Dispatch and combine alternate
-//! and use different halves of it, so each one's flags are the other's credit.
+//! Each rank has a lane for each peer, with an area for dispatch and one for combine. An area holds
+//! a flag, a manifest and all the rows. The two phases alternate, so a peer that has raised the flag
+//! of one has finished reading the other, and no credit is needed.
 
 use super::layer::{Choices, Layer};
-use crate::bench::collective::meter::Map;
-use crate::group::{Float, local};
-use crate::window::Window;
-use crate::{AccessError, Error, ErrorKind, Result};
-use dataflag_core::group::kernels::{accumulate, bytes, bytes_mut, copy_private, round};
-use dataflag_core::wait::Wait;
+use crate::bench::meter::SlotMap;
+use dataflag::core::group::kernels::{accumulate, bytes, bytes_mut, copy_private, round};
+use dataflag::group::{Float, Origin, local};
+use dataflag::{AccessError, Error, ErrorKind, Result, core::wait::Wait, window::Window};
 use std::fmt::Display;
 
-/// A half's flag has a line of its own, and the rest starts on a block.
+/// The baseline's name, in place of a protocol's.
+pub(super) const NAME: &str = "stop-and-wait";
+
+/// The flag has a block to itself.
 const FLAG_SIZE: usize = 512;
 const DISPATCH: usize = 0;
 const COMBINE: usize = 1;
@@ -21,10 +23,10 @@ const COMBINE: usize = 1;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Geometry {
     ranks: usize,
-    /// The bytes of a half's count and origins, of one of its rows, and of all of it.
+    /// The bytes of a manifest (the number of rows and their origins), of a row, and of an area.
     manifest: usize,
     row: usize,
-    half: usize,
+    area: usize,
 }
 
 impl Geometry {
@@ -35,17 +37,13 @@ impl Geometry {
         let most = pairs.map(|(from, to)| choices.rows[from][to]).max().unwrap_or(0);
         let manifest = (8 + 8 * most).next_multiple_of(512);
         let row = choices.model.row_size().next_multiple_of(64);
-        Self {
-            ranks,
-            manifest,
-            row,
-            half: (FLAG_SIZE + manifest + most * row).next_multiple_of(512),
-        }
+        let area = (FLAG_SIZE + manifest + most * row).next_multiple_of(512);
+        Self { ranks, manifest, row, area }
     }
 
-    pub(super) fn map(&self) -> Map {
-        let lane = 2 * self.half;
-        Map { inbox: (self.ranks - 1).max(1) * lane, lanes: 0, lane, slots: 0..lane }
+    pub(super) fn map(&self) -> SlotMap {
+        let lane = 2 * self.area;
+        SlotMap { inbox: (self.ranks - 1).max(1) * lane, lanes: 0, lane, slots: 0..lane }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -53,7 +51,7 @@ impl Geometry {
     }
 
     fn flag(&self, phase: usize, from: usize, to: usize) -> usize {
-        ((to * (self.ranks - 1) + from - usize::from(from > to)) * 2 + phase) * self.half
+        ((to * (self.ranks - 1) + from - usize::from(from > to)) * 2 + phase) * self.area
     }
 
     fn row(&self, phase: usize, from: usize, to: usize, index: usize) -> usize {
@@ -61,7 +59,7 @@ impl Geometry {
     }
 }
 
-/// One rank's end of it.
+/// One rank of the baseline.
 pub(super) struct Baseline<W> {
     window: W,
     geometry: Geometry,
@@ -95,6 +93,7 @@ impl<W: Window<Error: Display>> Baseline<W> {
     /// Fences, raises this rank's flags, and waits for every peer's.
     async fn stop_and_wait(&self, phase: usize, wait: &mut impl Wait) -> Result<()> {
         let Self { ref window, geometry, rank, epoch, .. } = *self;
+        // The rows are visible before any flag. Pairs with the `acquire` below.
         window.fence().map_err(failed)?;
         for peer in self.peers() {
             window.store(geometry.flag(phase, rank, peer), epoch).map_err(failed)?;
@@ -103,17 +102,13 @@ impl<W: Window<Error: Display>> Baseline<W> {
         for peer in self.peers() {
             let mut round = 0;
             while window.load(geometry.flag(phase, peer, rank)).map_err(failed)? != epoch {
-                let late = |_| {
-                    Error::new(
-                        ErrorKind::Peer,
-                        format!("timed out waiting for the flag of rank {peer}"),
-                    )
-                };
-                wait.pause(round).map_err(late)?;
+                let late = || format!("timed out waiting for the flag of rank {peer}");
+                wait.pause(round).map_err(|_| Error::new(ErrorKind::Peer, late()))?;
                 round = round.saturating_add(1);
                 local::give_way().await;
             }
         }
+        // The rows are read after the flags. Pairs with each peer's `fence` above.
         window.acquire().map_err(failed)
     }
 
@@ -124,16 +119,19 @@ impl<W: Window<Error: Display>> Baseline<W> {
         mut arrived: impl FnMut(),
         wait: &mut impl Wait,
     ) -> Result<()> {
-        let (choices, rank, width) = (layer.choices, self.rank, layer.choices.model.hidden);
+        let Layer { choices, rank, .. } = *layer;
+        let width = choices.model.hidden;
         self.epoch += 1;
-        let (mut manifests, mut filled) = (vec![vec![0u32; 2]; self.geometry.ranks], 0);
+        let mut manifests = vec![vec![0u32; 2]; self.geometry.ranks];
+        let mut filled = 0;
         for (place, &expert) in choices.of_rank[rank].iter().enumerate() {
-            let (token, peer) = (place / choices.model.top_k, choices.owners[expert as usize]);
-            let (data, manifest) = (&layer.tokens[token * width..][..width], &mut manifests[peer]);
+            let token = place / choices.model.top_k;
+            let peer = choices.owners[expert as usize];
+            let data = &layer.tokens[token * width..][..width];
+            let manifest = &mut manifests[peer];
             if peer == rank {
                 copy_private(bytes_mut(&mut layer.rows[filled * width..][..width]), bytes(data));
-                let origin = &mut layer.origins[filled];
-                (origin.rank, origin.token, origin.expert) = (rank, token, expert as usize);
+                layer.origins[filled] = origin(rank, token, expert as usize);
                 filled += 1;
             } else {
                 self.put(DISPATCH, peer, manifest[0] as usize, bytes(data))?;
@@ -152,15 +150,9 @@ impl<W: Window<Error: Display>> Baseline<W> {
             let mut manifest = vec![0u32; 2 * count.min(layer.origins.len() - filled)];
             self.window.read(at + 8, bytes_mut(&mut manifest)).map_err(failed)?;
             for (index, entry) in manifest.chunks(2).enumerate() {
-                self.get(
-                    DISPATCH,
-                    peer,
-                    index,
-                    bytes_mut(&mut layer.rows[filled * width..][..width]),
-                )?;
-                let origin = &mut layer.origins[filled];
-                (origin.rank, origin.token, origin.expert) =
-                    (peer, entry[0] as usize, entry[1] as usize);
+                let row = bytes_mut(&mut layer.rows[filled * width..][..width]);
+                self.get(DISPATCH, peer, index, row)?;
+                layer.origins[filled] = origin(peer, entry[0] as usize, entry[1] as usize);
                 filled += 1;
                 arrived();
             }
@@ -174,7 +166,8 @@ impl<W: Window<Error: Display>> Baseline<W> {
         layer: &mut Layer<'_, T>,
         wait: &mut impl Wait,
     ) -> Result<()> {
-        let (choices, rank, width) = (layer.choices, self.rank, layer.choices.model.hidden);
+        let Layer { choices, rank, .. } = *layer;
+        let width = choices.model.hidden;
         let mut counts = vec![0; self.geometry.ranks];
         for (origin, row) in layer.origins.iter().zip(layer.rows.chunks(width)) {
             if origin.rank != rank {
@@ -184,7 +177,8 @@ impl<W: Window<Error: Display>> Baseline<W> {
         }
         self.stop_and_wait(COMBINE, wait).await?;
         counts.fill(0);
-        let (mut row, top_k) = (vec![0; width * size_of::<T>()], choices.model.top_k);
+        let mut row = vec![0; width * size_of::<T>()];
+        let top_k = choices.model.top_k;
         for (token, out) in layer.out.chunks_mut(width).enumerate() {
             for place in token * top_k..(token + 1) * top_k {
                 let peer = choices.owners[choices.of_rank[rank][place] as usize];
@@ -201,6 +195,14 @@ impl<W: Window<Error: Display>> Baseline<W> {
         }
         Ok(())
     }
+}
+
+fn origin(rank: usize, token: usize, expert: usize) -> Origin {
+    let mut origin = Origin::default();
+    origin.rank = rank;
+    origin.token = token;
+    origin.expert = expert;
+    origin
 }
 
 fn failed(error: impl Display) -> Error {

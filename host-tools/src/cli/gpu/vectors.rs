@@ -1,16 +1,16 @@
 //! Replaying the wire vectors: a kernel reads each one's bytes, and must write the same.
 
-use super::{Instance, Rig};
-use crate::bench::pingpong::differences;
-use crate::cuda::Setup;
-use crate::window::{Guarantees, Order, Window};
-use crate::{Error, ErrorKind, Layout, Protocol, Result};
-use dataflag_core::block::MAX_SIZE as BLOCK;
-use dataflag_core::wire::link::RING;
+use super::instance::{Instance, WARP_BUFFER};
+use super::{Kernels, echo::Link};
+use crate::{error::bail, measure::player::differences};
+use dataflag::core::{block::MAX_SIZE as BLOCK, wire::link::RING};
+use dataflag::cuda::Setup;
+use dataflag::window::{Guarantees, Order, Window};
+use dataflag::{Layout, Protocol, Result};
 
 /// What a sender writes for one message.
 #[derive(Clone, Debug)]
-pub struct Vector {
+pub(crate) struct Vector {
     /// The line that starts it.
     pub title: String,
     /// The link that it is the first message of.
@@ -22,15 +22,12 @@ pub struct Vector {
 
 impl Vector {
     /// Reads the format of `tests/vectors/slots.txt`.
-    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+    pub(crate) fn parse_all(text: &str) -> Result<Vec<Self>> {
         let mut vectors = Vec::new();
         for (index, line) in text.lines().enumerate() {
-            Self::parse_line(line, &mut vectors).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Usage,
-                    format!("line {} is no part of a wire vector", index + 1),
-                )
-            })?;
+            if Self::parse_line(line, &mut vectors).is_none() {
+                bail!(Usage, "line {} is no part of a wire vector", index + 1);
+            }
         }
         Ok(vectors)
     }
@@ -55,8 +52,9 @@ impl Vector {
             }
             ["payload", bytes] => vectors.last_mut()?.payload = hex(bytes)?,
             ["at", offset, bytes] => {
-                let (vector, offset, bytes) =
-                    (vectors.last_mut()?, offset.parse::<usize>().ok()?, hex(bytes)?);
+                let vector = vectors.last_mut()?;
+                let offset: usize = offset.parse().ok()?;
+                let bytes = hex(bytes)?;
                 let inside = offset.checked_add(bytes.len())? <= vector.setup.layout.ring_size();
                 (inside && offset % 4 == 0).then(|| vector.writes.push((offset, bytes)))?;
             }
@@ -65,15 +63,15 @@ impl Vector {
         Some(())
     }
 
-    /// A lone warp, and a whole block.
+    /// A single warp, and a whole block.
     fn instances(&self) -> [Instance; 2] {
         [2048, usize::MAX].map(|wire| Instance::echo(self.setup.layout.protocol, wire))
     }
 }
 
-impl Rig {
+impl Kernels {
     /// The bytes that a kernel gets wrong in each of `vectors`; none for one that it does not speak.
-    pub fn replay(&mut self, vectors: &[Vector]) -> Result<Vec<Option<u64>>> {
+    pub(crate) fn replay(&mut self, vectors: &[Vector]) -> Result<Vec<Option<u64>>> {
         let spoken = |vector: &&Vector| vector.setup.check().is_ok();
         let instances: Vec<_> = vectors.iter().filter(spoken).flat_map(Vector::instances).collect();
         self.prepare(&instances)?;
@@ -85,21 +83,22 @@ impl Rig {
 
     fn echo_once(&mut self, vector: &Vector, instance: &Instance) -> Result<u64> {
         let layout = vector.setup.layout;
-        let len = layout.slot_size.min(super::job::WARP_BUFFER);
-        let (_, mut rx, mut served) = self.serve::<Protocol>(&vector.setup, instance, len, 1)?;
-        let window = served.end.window().clone();
+        let len = layout.slot_size.min(WARP_BUFFER);
+        let Link { mut rx, mut server, .. } =
+            self.serve::<Protocol>(&vector.setup, instance, len, 1)?;
+        let window = server.end.window().clone();
         let (mut expected, mut seen) = (vec![0; layout.ring_size()], vec![0; layout.ring_size()]);
         window.read(RING, &mut expected)?;
         for (offset, bytes) in &vector.writes {
             window.write(layout.inbox_size() + RING + offset, bytes)?;
         }
         // The kernel answers what is there, and ends when it finds no more.
-        served.job.timeout = 1;
-        served.start()?;
-        served.wait()?;
+        server.job.timeout = 1;
+        server.start()?;
+        server.wait()?;
         window.read(RING, &mut seen)?;
 
-        // Padding is the sender's business, up to the end of a block that it writes to.
+        // A sender may write any padding up to the end of a block, so that is not compared.
         for (offset, bytes) in &vector.writes {
             let padding = offset + bytes.len()
                 ..seen.len().min((offset + bytes.len()).next_multiple_of(BLOCK));
