@@ -22,6 +22,7 @@
 //! |---|---|
 //! | [`window`] | mapped files and devices |
 //! | [`Options`], [`Sender`], [`Receiver`] | a link that blocks, streams, and notices a dead peer |
+//! | [`Ready`], [`wait_any`], `Evented` | many links on one thread, and links in an event loop |
 //! | [`group`] | collectives among processes |
 //! | [`sim`] | the worst fabric that some guarantees allow, to test firmware logic on |
 //! | [`inspect`], [`qualify`] | why a link is stuck, and what real memory really does |
@@ -35,7 +36,6 @@
 //! - `logs`: decoding a firmware's defmt logs.
 //! - `serde`: `Serialize` on reports.
 
-mod backoff;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
@@ -51,11 +51,14 @@ pub mod logs;
 pub mod qualify;
 mod settings;
 pub mod sim;
+mod wait;
 pub mod window;
 
-pub use backoff::Backoff;
 pub use dataflag_core as core;
 pub use dataflag_core::link::{Config, Layout, Side};
 pub use dataflag_core::{Fault, protocol, protocol::Protocol};
 pub use error::{AccessError, Error, ErrorKind, Result};
 pub use link::{Attaching, Options, Receiver, Sender};
+#[cfg(unix)]
+pub use wait::Evented;
+pub use wait::{Backoff, Ready, WaitPolicy, wait_any};

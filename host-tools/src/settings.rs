@@ -1,8 +1,7 @@
 //! What the options of a link and of a group have in common.
 
-use crate::window::Backing;
-use crate::{Backoff, Config, Layout, Protocol, hash::entropy, protocol::Choice};
-use dataflag_core::wait::Stop;
+use crate::window::{Backing, HostWindow, futex};
+use crate::{Backoff, Config, Layout, Protocol, WaitPolicy, hash::entropy, protocol::Choice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,6 +12,7 @@ pub(crate) struct Settings {
     pub protocol: Option<Protocol>,
     pub slots: Option<usize>,
     pub slot_size: Option<usize>,
+    pub wait: WaitPolicy,
     pub timeout: Option<Duration>,
     pub cancel: Option<Arc<AtomicBool>>,
 }
@@ -26,24 +26,25 @@ impl Settings {
         layout
     }
 
-    /// The configuration for a new life of an end whose inbox lies in `file`.
-    pub(crate) fn config_for(&self, file: Option<&Backing>) -> Config {
+    /// The configuration for a new life of an end with these windows, and whether it offers to wake
+    /// its peer.
+    pub(crate) fn config_for<W: HostWindow>(&self, inbox: &W, outbox: &W) -> (Config, bool) {
         let config = self.config.entropy(entropy());
-        if file.is_some_and(Backing::reveals_death) { config.holds_lock() } else { config }
+        if !inbox.backing().as_ref().is_some_and(Backing::reveals_death) {
+            return (config, false);
+        }
+        match futex::is_available(&mut inbox.clone(), &mut outbox.clone()) {
+            true => (config.holds_lock().wakes(), true),
+            false => (config.holds_lock(), false),
+        }
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {
         self.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed))
     }
 
-    /// A wait policy that ends on a timeout or a cancellation, or when `watch` says so.
-    pub(crate) fn backoff(
-        &self,
-        mut watch: impl FnMut() -> Result<(), Stop> + Send + 'static,
-    ) -> Backoff {
-        let settings = self.clone();
-        let watch = move || if settings.is_cancelled() { Err(Stop::Cancelled) } else { watch() };
-        Backoff::new(self.timeout).with_watch(watch)
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(self.timeout).with_policy(self.wait, self.cancel.clone())
     }
 }
 
@@ -72,6 +73,12 @@ macro_rules! setters {
         pub fn slot_size(mut self, bytes: usize) -> Self {
             self.settings.slot_size = Some(bytes);
             self.configure(|config| config.slot_size(bytes))
+        }
+
+        /// Sets what this end does while it waits. Whatever it is, a peer that sleeps is woken.
+        pub fn wait(mut self, policy: $crate::WaitPolicy) -> Self {
+            self.settings.wait = policy;
+            self
         }
 
         /// Bounds each wait for a peer.

@@ -9,6 +9,8 @@ mod ram;
 mod rules;
 mod support;
 mod vectors;
+#[cfg(target_os = "linux")]
+mod waking;
 
 #[test]
 fn seeded_garbage_breaks_nothing() {

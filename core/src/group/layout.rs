@@ -100,6 +100,12 @@ impl Layout {
         self.link.inbox_size() + word::align(RECORDS_SIZE + self.lla2a().ring_size(), LANES)
     }
 
+    /// Where in the inbox of `owner` its link with `peer` starts.
+    #[doc(hidden)]
+    pub const fn link_offset(&self, owner: usize, peer: usize) -> usize {
+        LANES + lane_index(owner, peer) * self.lane_size()
+    }
+
     /// The parts of `inbox`, which is `owner`'s, that `peer` writes to.
     pub(super) fn areas<W: Window>(
         &self,
@@ -107,7 +113,7 @@ impl Layout {
         owner: usize,
         peer: usize,
     ) -> Result<Areas<W>, Error<W::Error>> {
-        let link = LANES + lane_index(owner, peer) * self.lane_size();
+        let link = self.link_offset(owner, peer);
         let records = link + self.link.inbox_size();
         let part = |at, size| inbox.part(at, size).ok_or(short(self.inbox_size(), inbox));
         Ok(Areas {

@@ -91,6 +91,12 @@ impl Config {
         Self { flags: self.flags | terms::EXTENDS_GROUPS, ..self }
     }
 
+    /// Tells the peer that this end wakes it when it asks, and may ask in turn.
+    #[doc(hidden)]
+    pub const fn wakes(self) -> Self {
+        Self { flags: self.flags | terms::WAKES, ..self }
+    }
+
     /// Tells debuggers that this end sleeps when idle, so a still heartbeat is no sign of a hang.
     pub const fn sleeps(self) -> Self {
         Self { flags: self.flags | terms::SLEEPS, ..self }
@@ -204,6 +210,12 @@ impl Terms {
     /// Whether it holds a file lock for as long as it lives.
     pub const fn holds_lock(self) -> bool {
         self.has(terms::HOLDS_LOCK)
+    }
+
+    /// Whether it wakes a peer that asks.
+    #[doc(hidden)]
+    pub const fn wakes(self) -> bool {
+        self.has(terms::WAKES)
     }
 
     /// Whether it sleeps when idle.

@@ -96,7 +96,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
         self.pending = 0;
         self.count_message()?;
         self.outbox.store(wire::CREDIT, wire::stamp(self.session, self.count as u16))?;
-        self.outbox.notify()
+        self.outbox.notify_credit()
     }
 
     /// The error for a wait that its policy stopped. A timeout names the first missing proof.
@@ -118,6 +118,12 @@ impl<W: Window, P: Choice> Receiver<W, P> {
     /// The longest message.
     pub fn capacity(&self) -> usize {
         self.half.ring.capacity()
+    }
+
+    /// The inbox and the outbox, for the host to set up waking.
+    #[doc(hidden)]
+    pub fn windows(&mut self) -> (&mut W, &mut W) {
+        (&mut self.half.inbox, &mut self.half.outbox)
     }
 
     /// The link's protocol.

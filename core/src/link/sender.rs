@@ -42,6 +42,12 @@ impl<W: Window, P: Choice> Sender<W, P> {
         self.half.ring.capacity()
     }
 
+    /// The inbox and the outbox, for the host to set up waking.
+    #[doc(hidden)]
+    pub fn windows(&mut self) -> (&mut W, &mut W) {
+        (&mut self.half.inbox, &mut self.half.outbox)
+    }
+
     /// The link's protocol.
     pub fn protocol(&self) -> Protocol {
         self.half.ring.choice.protocol()

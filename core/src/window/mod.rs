@@ -138,6 +138,13 @@ pub trait Window: Clone {
         Ok(())
     }
 
+    /// [`Window::notify`] after credit, for which a peer that waits for data need not be woken.
+    #[doc(hidden)]
+    #[inline]
+    fn notify_credit(&self) -> Result<(), Self::Error> {
+        self.notify()
+    }
+
     /// The same bytes as [`Ram`], if they are plain coherent memory for both ends.
     ///
     /// The answer must cover the whole window, and never change. A link on a host then bypasses

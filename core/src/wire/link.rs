@@ -37,6 +37,11 @@ constants! {
     READY: usize = 272;
     CLOSE: usize = 276;
     ABORT: usize = 280;
+    /// Set while the peer asks to be woken: for anything but credit, and for anything.
+    WAKE_FOR_DATA: usize = 284;
+    WAKE_FOR_CREDIT: usize = 288;
+    /// The futex that the owner sleeps on. A rank has one at this offset in its own inbox.
+    BELL: usize = 292;
 
     /// The session plus the low 16 bits of the messages consumed, written by the peer.
     CREDIT: usize = 384;

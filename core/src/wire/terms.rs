@@ -16,4 +16,5 @@ constants! {
     HOLDS_LOCK: u8 = 1;
     SLEEPS: u8 = 2;
     EXTENDS_GROUPS: u8 = 4;
+    WAKES: u8 = 8;
 }

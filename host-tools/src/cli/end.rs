@@ -6,7 +6,7 @@ use crate::window::{GuaranteeArgs, WindowArgs};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
 use dataflag::window::{AnyWindow, HostWindow, Window};
-use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side};
+use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side, WaitPolicy};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::time::Duration;
 
@@ -41,6 +41,9 @@ pub(crate) struct EndArgs {
     pub side: Option<Side>,
     #[command(flatten)]
     pub layout: LayoutArgs,
+    /// While it waits: auto spins briefly and then sleeps; spin and sleep do only that
+    #[arg(long, value_name = "POLICY", default_value = "auto", value_parser = parse::wait_policy)]
+    pub wait: WaitPolicy,
     /// The longest wait for the peer, such as 500ms or 2s [default: as long as it lives]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     pub timeout: Option<Duration>,
@@ -68,7 +71,7 @@ impl EndArgs {
     pub(crate) fn run(&self, side: Side, waiter: &Waiter, session: impl Session) -> Result<()> {
         self.window.refuse_dump()?;
         let side = self.side.unwrap_or(side);
-        let mut options = self.layout.options().timeout(waiter.slice);
+        let mut options = self.layout.options().wait(self.wait).timeout(waiter.slice);
         if self.force_unsound {
             options = options.configure(dataflag::Config::force_unsound);
         }

@@ -1,6 +1,6 @@
 //! Sizes, times and names, as users write them.
 
-use dataflag::{Side, window::Order};
+use dataflag::{Side, WaitPolicy, window::Order};
 use std::time::Duration;
 
 /// Splits text into its leading decimal number and its unit, in lower case.
@@ -85,6 +85,11 @@ pub(crate) fn order(text: &str) -> Result<Order, String> {
 
 pub(crate) fn side(text: &str) -> Result<Side, String> {
     name(text, &[("a", Side::A), ("b", Side::B)])
+}
+
+pub(crate) fn wait_policy(text: &str) -> Result<WaitPolicy, String> {
+    use WaitPolicy::{Auto, Sleep, Spin};
+    name(text, &[("auto", Auto), ("spin", Spin), ("sleep", Sleep)])
 }
 
 /// The size of an atomic write.

@@ -1,7 +1,7 @@
 //! The steps of joining: open the window, claim a rank in it, and meet the other ranks.
 
 use super::{Group, Layout, Options, watch::Watcher};
-use crate::window::{Backing, Claim, HostWindow, Mapped};
+use crate::window::{Backing, Claim, HostWindow, Mapped, futex};
 use crate::{Error, ErrorKind, Result, protocol::Choice};
 use dataflag_core::group::{self as bare, Header, Join, Status};
 use dataflag_core::wait::{Stop, Wait};
@@ -61,8 +61,17 @@ impl<W: HostWindow> Claimed<W> {
         mut check: impl FnMut(&Watcher<W>) -> Result<()>,
     ) -> Result<Group<W, P>> {
         let Self { window, rank, ranks, claim } = self;
-        let config = options.settings.config_for(window.backing().as_ref());
-        let mut join = Box::new(Join::new(window.clone(), rank, ranks, config)?);
+        let layout = Header::read(&window)?.layout;
+        let (config, wakes) = options.settings.config_for(&window, &window);
+        // A peer that has joined may sleep while this rank is still joining.
+        let answer_requests = |peer, outbox: &mut W| {
+            if wakes {
+                let link = rank * layout.inbox_size() + layout.link_offset(rank, peer);
+                futex::answer_requests(outbox, &mut window.clone(), link);
+            }
+        };
+        let mut join =
+            Box::new(Join::new_with(window.clone(), rank, ranks, config, answer_requests)?);
         join.set_job(options.job);
         // The first attempt puts the job in the window.
         let at_once = join.try_join()?;
@@ -77,6 +86,9 @@ impl<W: HostWindow> Claimed<W> {
         };
         let joined = at_once.map_or_else(|| join.join(&mut wait), Ok);
         let group = joined.map_err(|error| checked.err().unwrap_or(error.into()))?;
+        if wakes {
+            watch.sleep_until_woken(&layout);
+        }
         Ok(Group { group: Box::new(group), watch, options: options.clone() })
     }
 }

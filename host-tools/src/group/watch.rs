@@ -1,19 +1,19 @@
 //! The wait policy of a rank on a host.
 
+use crate::window::futex::Sleeper;
 use crate::window::{Backing, Claim, HostWindow};
 use crate::{Backoff, settings::Settings};
-use dataflag_core::group::{Status, Watch};
+use dataflag_core::group::{Layout, Status, Watch};
 use dataflag_core::wait::{Stop, Wait};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use dataflag_core::{link, wire};
 
 /// A [`Backoff`] that now and then looks at the locks of the ranks that it waits for.
 #[derive(Debug)]
 pub(super) struct Watcher<W> {
     backoff: Backoff,
     window: W,
-    /// Set by the backoff when it is time to look.
-    due: Arc<AtomicBool>,
+    /// Whether it is time to look, until the next pause.
+    due: bool,
     /// What the last look found, for each rank that it has reached.
     gone: Vec<Option<bool>>,
     /// This rank's lock. Its open file shows the other ranks' locks, even once it is unlinked.
@@ -30,14 +30,28 @@ impl<W: HostWindow> Watcher<W> {
         claim: Option<Claim>,
         settings: &Settings,
     ) -> Self {
-        let due = Arc::new(AtomicBool::new(false));
-        let alarm = due.clone();
-        let backoff = settings.backoff(move || {
-            alarm.store(true, Relaxed);
-            Ok(())
-        });
+        let mut backoff = settings.backoff();
+        if let Some(transport) = window.transport() {
+            backoff.set_transport(transport, None);
+        }
         let reveals_death = window.backing().as_ref().is_some_and(Backing::reveals_death);
-        Self { backoff, window, due, gone: vec![None; ranks], claim, reveals_death, rank }
+        Self { backoff, window, due: false, gone: vec![None; ranks], claim, reveals_death, rank }
+    }
+
+    /// Sleeps on this rank's bell from now on, if every peer has offered to ring it.
+    pub(super) fn sleep_until_woken(&mut self, layout: &Layout) -> Option<()> {
+        let size = layout.inbox_size();
+        let mut inbox = self.window.part(self.rank * size, size)?;
+        let mut sleeper = Sleeper::new(&mut inbox)?;
+        for peer in (0..layout.ranks).filter(|&peer| peer != self.rank) {
+            let link = inbox.part(layout.link_offset(self.rank, peer), layout.link.inbox_size())?;
+            link::Status::read(&link).ok()?.peer_terms.filter(|terms| terms.wakes())?;
+            // A rank waits for data and credit alike.
+            let request = layout.link_offset(peer, self.rank) + wire::link::WAKE_FOR_CREDIT;
+            sleeper = sleeper.asking(&mut self.window, peer * size + request)?;
+        }
+        self.backoff.set_transport(Box::new(sleeper), None);
+        Some(())
     }
 
     pub(super) fn window(&self) -> &W {
@@ -52,17 +66,18 @@ impl<W: HostWindow> Watcher<W> {
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.due.load(Relaxed)
+        self.due
     }
 }
 
 impl<W: HostWindow> Wait for Watcher<W> {
     fn pause(&mut self, round: u32) -> Result<(), Stop> {
-        if self.is_due() {
-            self.due.store(false, Relaxed);
+        let paused = self.backoff.pause(round);
+        self.due = self.backoff.is_time_to_look();
+        if self.due {
             self.gone.fill(None);
         }
-        self.backoff.pause(round)
+        paused
     }
 
     #[inline(always)]
@@ -77,8 +92,9 @@ impl<W: HostWindow> Watch for Watcher<W> {
             return false;
         }
         let gone = self.gone[rank].unwrap_or_else(|| {
-            self.is_running(rank) == Some(false)
-                && Status::of_rank(&self.window, rank).is_ok_and(|status| status.holds_lock)
+            self.backoff.transport().is_gone(rank)
+                || self.is_running(rank) == Some(false)
+                    && Status::of_rank(&self.window, rank).is_ok_and(|status| status.holds_lock)
         });
         self.gone[rank] = Some(gone);
         gone

@@ -1,10 +1,12 @@
 //! Attaching: this end locks its side, and watches the lock of its peer's.
 
 use super::{Options, Receiver, Sender};
+use crate::window::futex::{self, Sleeper};
 use crate::window::{Backing, Claim, HostWindow};
 use crate::{Backoff, Error, Fault, Protocol, Result, Side, settings::Settings};
 use dataflag_core::link::{self, Attach, Header, Status};
 use dataflag_core::wait::{Stop, Wait};
+use dataflag_core::wire::link::{WAKE_FOR_CREDIT, WAKE_FOR_DATA};
 use dataflag_core::{Error as CoreError, protocol::Choice};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +18,11 @@ const LOOK: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub struct Attaching<W, P = Protocol> {
     attach: Attach<W, P>,
+    /// The window that holds this end's inbox.
+    window: W,
+    side: Side,
+    /// Whether this end offers to wake its peer.
+    wakes: bool,
     backing: Option<Backing>,
     locks: Arc<Locks>,
     /// Whether the peer was alive and attaching when this end began.
@@ -60,8 +67,12 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
             status.peer_attaching && status.peer_terms.is_some_and(|terms| terms.holds_lock())
         }) && peer_claim.as_ref().map_or(Ok(false), Claim::is_locked)?;
 
-        let config = options.settings.config_for(backing.as_ref());
+        let (config, wakes) =
+            options.settings.config_for(&window, peer.as_ref().unwrap_or(&window));
         Ok(Self {
+            window: window.clone(),
+            side,
+            wakes,
             attach: match peer {
                 None => Attach::new(window, side, config),
                 Some(peer) => Attach::split(window, peer, side, config),
@@ -82,11 +93,11 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         let mut round = 0;
         self.attach.again();
         loop {
-            if let Some((sender, receiver)) = self.attach.try_connect()? {
-                let watch = self.peer_holds_lock();
+            if let Some((mut sender, mut receiver)) = self.attach.try_connect()? {
                 self.peer_was_waiting = false;
-                let sender = Sender::new(sender, self.backoff(watch));
-                return Ok((sender, Receiver::new(receiver, self.backoff(watch))));
+                let for_credit = self.equip(sender.windows(), WAKE_FOR_CREDIT);
+                let for_data = self.equip(receiver.windows(), WAKE_FOR_DATA);
+                return Ok((Sender::new(sender, for_credit), Receiver::new(receiver, for_data)));
             }
             match stop {
                 Ok(()) => stop = wait.pause(round),
@@ -111,13 +122,33 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         self.attach.peer().is_some_and(|terms| terms.holds_lock())
     }
 
+    /// Lets a half with these `windows` wake its peer if both have offered that, and gives it its
+    /// wait policy. `request` is the word by which it asks to be woken itself.
+    fn equip(&self, windows: (&mut W, &mut W), request: usize) -> Backoff {
+        let (inbox, outbox) = windows;
+        let mut backoff = self.backoff(self.peer_holds_lock());
+        if self.wakes
+            && self.attach.peer().is_some_and(|terms| terms.wakes())
+            && futex::answer_requests(outbox, inbox, 0).is_some()
+            && let Some(sleeper) = Sleeper::new(inbox).and_then(|bell| bell.asking(outbox, request))
+        {
+            backoff.set_transport(Box::new(sleeper), None);
+        }
+        backoff
+    }
+
     /// A wait policy that keeps this end's claim alive, and may watch the peer's.
     fn backoff(&self, watch_peer: bool) -> Backoff {
         let locks = self.locks.clone();
-        self.settings.backoff(move || match watch_peer && locks.peer_is_dead() {
+        let watch = move || match watch_peer && locks.peer_is_dead() {
             true => Err(Stop::PeerGone),
             false => Ok(()),
-        })
+        };
+        let mut backoff = self.settings.backoff().with_watch(watch);
+        if let Some(transport) = self.window.transport() {
+            backoff.set_transport(transport, Some(self.side.other() as usize));
+        }
+        backoff
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::window::{Guarantees, HostWindow, Mapped};
 use crate::{Backoff, Protocol, Result};
+use dataflag_core::wait::Stop;
 use dataflag_core::{Error as CoreError, link, protocol::Choice, wait::Wait};
 use std::{io, time::Duration};
 
@@ -25,9 +26,9 @@ use std::{io, time::Duration};
 /// ```
 #[derive(Debug)]
 pub struct Sender<W = Mapped, P = Protocol> {
-    inner: link::Sender<W, P>,
+    pub(super) inner: link::Sender<W, P>,
     /// It keeps the claim on the end, too.
-    wait: Backoff,
+    pub(super) wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Sender<W, P> {
@@ -74,7 +75,13 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
     /// Sends `data` as one message if a slot is free, and says whether one was.
     #[inline]
     pub fn try_send(&mut self, data: &[u8]) -> Result<bool> {
-        Ok(self.inner.try_send(data)?)
+        if self.inner.try_send(data)? {
+            return Ok(true);
+        }
+        if !self.wait.finds_peer_gone() {
+            return Ok(false);
+        }
+        Ok(self.inner.send(data, &mut |_| Err(Stop::PeerGone)).map(|()| true)?)
     }
 
     /// Waits until the peer has consumed every message.
@@ -119,12 +126,12 @@ impl<W: HostWindow, P: Choice> io::Write for Sender<W, P> {
 
 /// The receiving half of an end: messages, or with [`io::Read`] a stream of bytes.
 ///
-/// The stream ends only where the peer closed it; a peer that died is an error. The calls that
-/// wait notice such a death, and those that do not wait cannot. [`Sender`] has an example.
+/// The stream ends only where the peer closed it; a peer that died is an error, to the calls
+/// that wait and to those that do not. [`Sender`] has an example.
 #[derive(Debug)]
 pub struct Receiver<W = Mapped, P = Protocol> {
-    inner: link::Receiver<W, P>,
-    wait: Backoff,
+    pub(super) inner: link::Receiver<W, P>,
+    pub(super) wait: Backoff,
 }
 
 impl<W: HostWindow, P: Choice> Receiver<W, P> {
@@ -166,7 +173,12 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
     /// Receives the next message into `buf` and returns its length, if all of it has arrived.
     #[inline]
     pub fn try_recv(&mut self, buf: &mut [u8]) -> Result<Option<usize>> {
-        Ok(self.inner.try_recv(buf)?)
+        match self.inner.try_recv(buf)? {
+            None if self.wait.finds_peer_gone() => {
+                Ok(Some(self.inner.recv(buf, &mut |_| Err(Stop::PeerGone))?))
+            }
+            received => Ok(received),
+        }
     }
 
     /// Receives the next message into a new vector.

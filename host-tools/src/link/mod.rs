@@ -3,6 +3,7 @@
 mod attaching;
 mod format;
 mod halves;
+mod nonblocking;
 mod options;
 
 pub use attaching::Attaching;

@@ -154,4 +154,12 @@ impl HostWindow for AnyWindow {
     fn backing(&self) -> Option<Backing> {
         any_kind!(self, window => window.backing())
     }
+
+    fn transport(&self) -> Option<Box<dyn super::Transport>> {
+        any_kind!(self, window => window.transport())
+    }
+
+    fn as_mapped(&mut self) -> Option<&mut Mapped> {
+        any_kind!(self, window => window.as_mapped())
+    }
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::futex::Ringer;
 use super::{Backing, Guarantees, HostWindow, OpenOptions, Ram, Window, forward_window};
 use crate::{Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
@@ -26,6 +27,8 @@ use std::{convert::Infallible, fs::File, path::Path, sync::Arc};
 pub struct Mapped {
     ram: Ram<'static>,
     map: Arc<Map>,
+    /// Set on a peer's inbox, if that peer may sleep.
+    ringer: Option<Arc<Ringer>>,
     #[cfg(target_arch = "x86_64")]
     bypass: super::bypass::Bypass,
 }
@@ -78,6 +81,7 @@ impl Mapped {
         Ok(Self {
             ram,
             map: Arc::new(Map { memory, backing, read_only: selection.read_only }),
+            ringer: None,
             #[cfg(target_arch = "x86_64")]
             bypass: Default::default(),
         })
@@ -86,6 +90,15 @@ impl Mapped {
     /// Whether writes stay in a private copy.
     pub(super) fn is_read_only(&self) -> bool {
         self.map.read_only
+    }
+
+    /// Like [`Window::part`], without the means to wake a peer.
+    pub(super) fn bare_part(&self, offset: usize, size: usize) -> Option<Self> {
+        self.part(offset, size).map(|part| Self { ringer: None, ..part })
+    }
+
+    pub(super) fn set_ringer(&mut self, ringer: Ringer) {
+        self.ringer = Some(Arc::new(ringer));
     }
 
     /// The window's address, to register it with a device.
@@ -129,6 +142,22 @@ impl Window for Mapped {
         self.ram.write(offset, data)
     }
 
+    #[inline(always)]
+    fn notify(&self) -> Result<(), Infallible> {
+        if let Some(ringer) = &self.ringer {
+            ringer.notify();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn notify_credit(&self) -> Result<(), Infallible> {
+        if let Some(ringer) = &self.ringer {
+            ringer.notify_credit();
+        }
+        Ok(())
+    }
+
     forward_window! { through_ram:
         load(offset: usize) -> u32;
         store(offset: usize, word: u32) -> ();
@@ -145,5 +174,9 @@ impl HostWindow for Mapped {
     fn backing(&self) -> Option<Backing> {
         let offset = self.as_ptr().addr() - self.map.memory.as_ptr().addr();
         Some(self.map.backing.further(offset as u64))
+    }
+
+    fn as_mapped(&mut self) -> Option<&mut Self> {
+        Some(self)
     }
 }

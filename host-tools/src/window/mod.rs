@@ -20,6 +20,7 @@ mod any;
 #[cfg(target_arch = "x86_64")]
 mod bypass;
 mod create;
+pub(crate) mod futex;
 mod list;
 mod lock;
 mod mapped;
@@ -30,6 +31,8 @@ mod open;
 mod probe;
 mod spec;
 mod sysfs;
+mod transport;
+mod wake;
 mod width;
 
 pub use any::AnyWindow;
@@ -43,15 +46,28 @@ pub use open::OpenOptions;
 #[cfg(feature = "probe")]
 pub use probe::Probe;
 pub use spec::Spec;
+pub(crate) use transport::Polling;
+pub use transport::Transport;
 pub use width::Width;
 
 /// A window that the host's links can use.
 ///
-/// The provided method serves a window with no file behind it: nothing then keeps a second process
-/// from taking the same end, and a dead peer shows only as a timeout or a restart.
+/// The provided methods serve a window with no file and no interrupt. Its ends poll, nothing keeps a
+/// second process from using the same end, and a dead peer shows only as a timeout or a restart.
 pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> {
     /// The file whose locks stand for the ends that use this window.
     fn backing(&self) -> Option<Backing> {
+        None
+    }
+
+    /// A new [`Transport`] for a half or a rank whose inbox lies in this window.
+    fn transport(&self) -> Option<Box<dyn Transport>> {
+        None
+    }
+
+    /// This window, if it is a mapped file. Ends that both have one wake each other by futex.
+    #[doc(hidden)]
+    fn as_mapped(&mut self) -> Option<&mut Mapped> {
         None
     }
 }
@@ -63,11 +79,19 @@ impl<W: HostWindow, B: Bell> HostWindow for Doorbell<W, B> {
     fn backing(&self) -> Option<Backing> {
         self.window().backing()
     }
+
+    fn transport(&self) -> Option<Box<dyn Transport>> {
+        self.window().transport()
+    }
 }
 
 impl<W: HostWindow, C: Cache<W>> HostWindow for Cached<W, C> {
     fn backing(&self) -> Option<Backing> {
         self.window().backing()
+    }
+
+    fn transport(&self) -> Option<Box<dyn Transport>> {
+        self.window().transport()
     }
 }
 
@@ -91,6 +115,7 @@ macro_rules! forward_window {
             acquire() -> ();
             complete() -> ();
             notify() -> ();
+            notify_credit() -> ();
         }
     };
     ($through:ident: $($method:ident($($name:ident: $type:ty),*) -> $result:ty;)+) => {$(

@@ -55,6 +55,18 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         ranks: usize,
         config: Config,
     ) -> Result<Self, Error<W::Error>> {
+        Self::new_with(window, rank, ranks, config, |_, _| ())
+    }
+
+    /// Like [`Join::new`], but lets the host `prepare` its window on each peer's inbox.
+    #[doc(hidden)]
+    pub fn new_with(
+        window: W,
+        rank: usize,
+        ranks: usize,
+        config: Config,
+        prepare: impl Fn(usize, &mut W),
+    ) -> Result<Self, Error<W::Error>> {
         let layout = Header::read(&window)?.layout;
         Argument::equal("the number of ranks in this window", ranks, layout.ranks)?;
         Argument::within("the rank", rank, 0, ranks - 1)?;
@@ -62,7 +74,12 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         if Header::read(&inbox)? != (Header { rank, layout }) {
             return Err(crate::Error::Header(HeaderError::Damaged).into());
         }
-        Self::open(inbox, |peer| layout.inbox(&window, peer), config)
+        let outbox = |peer| {
+            let mut outbox = layout.inbox(&window, peer)?;
+            prepare(peer, &mut outbox);
+            Ok(outbox)
+        };
+        Self::open(inbox, outbox, config)
     }
 
     /// Like [`Join::new`], for inboxes in different windows. The rank and the group's size are

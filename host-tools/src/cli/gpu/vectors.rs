@@ -56,7 +56,8 @@ impl Vector {
                 let offset: usize = offset.parse().ok()?;
                 let bytes = hex(bytes)?;
                 let inside = offset.checked_add(bytes.len())? <= vector.setup.layout.ring_size();
-                (inside && offset % 4 == 0).then(|| vector.writes.push((offset, bytes)))?;
+                (inside && offset.is_multiple_of(4))
+                    .then(|| vector.writes.push((offset, bytes)))?;
             }
             _ => return None,
         }
