@@ -42,6 +42,7 @@ constants! {
     WAKE_FOR_CREDIT: usize = 288;
     /// The futex that the owner sleeps on. A rank has one at this offset in its own inbox.
     BELL: usize = 292;
+    // `qualify`, `refusal` and `address` have further words here, up to offset 344.
 
     /// The session plus the low 16 bits of the messages consumed, written by the peer.
     CREDIT: usize = 384;

@@ -12,11 +12,13 @@ macro_rules! constants {
     };
 }
 
+pub mod address;
 pub mod fault;
 pub mod group;
 pub mod header;
 pub mod link;
 pub mod qualify;
+pub mod refusal;
 pub mod slot;
 pub mod terms;
 
