@@ -2,13 +2,16 @@
 
 use dataflag_core::group::{self, Cause};
 use dataflag_core::{Error as CoreError, Fault, HeaderError};
-use std::{fmt::Display, io, sync::Arc};
+use std::fmt::{self, Display};
+use std::{io, sync::Arc};
 
 /// A result with the host's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed.
-#[derive(Debug, thiserror::Error)]
+///
+/// `Debug` gives the same message as `Display`, since that is what `?` in `main` prints.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A link failed, or refused a call.
@@ -44,6 +47,12 @@ pub enum Error {
         /// What happened, and how to fix it where that is known.
         message: String,
     },
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
 }
 
 /// The class of an [`Error`].

@@ -5,6 +5,8 @@
 mod bad_input;
 #[cfg(target_os = "linux")]
 mod faults;
+#[cfg(target_os = "linux")]
+mod outputs;
 mod reports;
 mod support;
 mod transfer;

@@ -1,24 +1,9 @@
-//! The ordinary files that commands read and write.
+//! The ordinary files that commands read. `outfile` writes them.
 
 use anyhow::{Context, Result};
-use dataflag::window::{Mapped, OpenOptions};
-use std::io::{self, Read, Write};
+use dataflag::window::{Mapped, OpenOptions, Spec};
+use std::io::Read;
 use std::{fs::File, path::Path};
-
-/// Creates or empties a file. A new one has mode 0600.
-pub(crate) fn create(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.open(path)
-}
-
-/// Makes `text` the contents of a file.
-pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
-    let written = create(path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
 
 /// Reads the first `limit` bytes of a file, which may be endless.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -35,4 +20,16 @@ pub(crate) fn map(path: &Path) -> Option<Mapped> {
 /// The directory that `path` lies in.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref())
+}
+
+/// Whether `path` is one of `windows`. It need not exist yet.
+pub(crate) fn is_among<'a>(path: &Path, windows: impl IntoIterator<Item = &'a Spec>) -> bool {
+    let resolve = |path: &Path| {
+        let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(in_folder)
+    };
+    let Some(path) = resolve(path) else { return false };
+    windows
+        .into_iter()
+        .any(|spec| matches!(spec, Spec::Path(own) if resolve(own).as_ref() == Some(&path)))
 }

@@ -1,8 +1,8 @@
 //! The `dataflag` command.
 //!
 //! Each command has a module with its flags and its output. They share `end`, `window` and `ranks`
-//! to get at a link, `measure` and `gpu` to time one, and `error`, `files`, `output`, `parse` and
-//! `signals`. No shared module imports a command.
+//! to get at a link, `measure` and `gpu` to time one, and `error`, `files`, `outfile`, `output`,
+//! `parse`, `signals` and `stdio`. No shared module imports a command.
 
 mod bench;
 mod check;
@@ -15,6 +15,7 @@ mod gpu;
 mod init;
 mod logs;
 mod measure;
+mod outfile;
 mod output;
 mod parse;
 mod ping;
@@ -23,6 +24,7 @@ mod ranks;
 mod signals;
 #[cfg(feature = "cuda")]
 mod soak;
+mod stdio;
 mod transfer;
 mod window;
 
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
         Err(error) => return output::usage_error(&error),
     };
     signals::exit_on_bus_error();
+    signals::exit_on_request_as_init();
     let result = match cli.command {
         Command::Demo(args) => bench::demo::run(&args),
         Command::Init(args) => init::run(&args),

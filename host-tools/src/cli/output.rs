@@ -1,7 +1,9 @@
 //! Messages, errors and exit codes.
 
+use crate::stdio;
 use std::io::{self, Write};
-use std::{fmt, process::ExitCode};
+use std::time::{Duration, Instant};
+use std::{fmt, process::ExitCode, sync::OnceLock};
 
 /// Like `println!`, but a closed or full stdout is an error to return rather than a panic.
 macro_rules! out {
@@ -11,8 +13,25 @@ macro_rules! out {
 }
 pub(crate) use out;
 
+/// When stdout was first found to be a pipe that nobody reads, as after `| head`.
+static READER_LEFT: OnceLock<Instant> = OnceLock::new();
+
+/// How long a command goes on printing to nobody. A short report thus ends with its own exit code.
+const UNREAD_LIMIT: Duration = Duration::from_millis(500);
+
+fn is_unread_too_long() -> bool {
+    READER_LEFT.get().is_some_and(|since| since.elapsed() > UNREAD_LIMIT)
+}
+
 pub(crate) fn line(text: fmt::Arguments<'_>) -> dataflag::Result<()> {
-    writeln!(io::stdout(), "{text}").map_err(dataflag::Error::io("cannot write to stdout"))
+    let mut written = writeln!(stdio::stdout()?, "{text}");
+    if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        READER_LEFT.get_or_init(Instant::now);
+        if !is_unread_too_long() {
+            written = Ok(());
+        }
+    }
+    written.map_err(dataflag::Error::io("cannot write to stdout"))
 }
 
 /// Prints a value as JSON.
@@ -43,17 +62,23 @@ pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
     if let Some(Exit(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<dataflag::Error>());
+    if is_unread_too_long()
+        && matches!(cause, Some(dataflag::Error::Io { error, .. }) if error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        // As quiet as a death by SIGPIPE, and with its code.
+        return ExitCode::from(141);
+    }
     say(format_args!("{error:#}"));
-    let kind = error.chain().find_map(|cause| cause.downcast_ref::<dataflag::Error>());
-    ExitCode::from(kind.map_or(1, |error| error.kind().exit_code()))
+    ExitCode::from(cause.map_or(1, |error| error.kind().exit_code()))
 }
 
 /// Prints help, or what is wrong with the command line in one line.
 pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
     use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand as NoArguments;
     if !error.use_stderr() || error.kind() == NoArguments {
-        let printed = error.print();
-        return ExitCode::from(if error.use_stderr() { 2 } else { u8::from(printed.is_err()) });
+        let failed = error.print().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        return ExitCode::from(if error.use_stderr() { 2 } else { u8::from(failed) });
     }
     let text = error.to_string();
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());

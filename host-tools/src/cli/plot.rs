@@ -3,7 +3,7 @@
 mod chart;
 
 use crate::error::bail;
-use crate::{files, output};
+use crate::{files, outfile, output};
 use anyhow::{Context, Result};
 use chart::{Line, Point};
 use serde::Deserialize;
@@ -70,6 +70,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     {
         bail!(Usage, "-o {} would overwrite results", output.display());
     }
+    args.output.as_deref().map_or(Ok(()), outfile::check)?;
     // Each line's traits, the file that it is from, and its points.
     let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();
     for path in &args.results {
@@ -113,7 +114,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let svg = chart::draw(&title, lines.iter().map(line).collect())?;
     let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
-    files::write(path, &svg)
+    outfile::write(path, svg.as_bytes())
 }
 
 fn read(path: &Path) -> Result<Vec<Entry>> {

@@ -2,7 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, atomic::AtomicUsize, atomic::Ordering};
+use signal_hook::{consts::signal, flag};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 /// Turns the `SIGBUS` of a truncated window file into a message and exit code 1.
 pub(crate) fn exit_on_bus_error() {
@@ -25,6 +28,42 @@ pub(crate) fn exit_on_bus_error() {
     }
 }
 
+/// The signals that ask a process to end.
+const REQUESTS: &[c_int] = &[
+    signal::SIGINT,
+    signal::SIGTERM,
+    #[cfg(unix)]
+    signal::SIGHUP,
+];
+
+/// Cleared once an [`Interrupt`] catches those signals.
+static EXIT_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+
+/// Lets those signals end a container's first process, for which the kernel has no default action.
+pub(crate) fn exit_on_request_as_init() {
+    for &signal in REQUESTS.iter().filter(|_| std::process::id() == 1) {
+        flag::register_conditional_shutdown(signal, 128 + signal, EXIT_AT_ONCE.clone())
+            .expect("these signals can be caught");
+    }
+}
+
+/// Whether this is a hang-up that `nohup` has told the command to ignore.
+#[cfg(unix)]
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills it in.
+    signal == signal::SIGHUP
+        && unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            action.sa_sigaction == libc::SIG_IGN
+        }
+}
+
+#[cfg(not(unix))]
+fn is_ignored(_: c_int) -> bool {
+    false
+}
+
 /// Ctrl-C and its like, for a command that has something to clean up first.
 #[derive(Debug)]
 pub(crate) struct Interrupt(Arc<AtomicUsize>);
@@ -32,15 +71,11 @@ pub(crate) struct Interrupt(Arc<AtomicUsize>);
 impl Interrupt {
     /// From now on, those signals no longer end the process by themselves.
     pub(crate) fn catch() -> std::io::Result<Self> {
-        use signal_hook::consts::signal;
         let caught = Arc::new(AtomicUsize::new(0));
-        #[cfg(unix)]
-        let signals = [signal::SIGINT, signal::SIGTERM, signal::SIGHUP];
-        #[cfg(not(unix))]
-        let signals = [signal::SIGINT, signal::SIGTERM];
-        for signal in signals {
-            signal_hook::flag::register_usize(signal, caught.clone(), signal as usize)?;
+        for &signal in REQUESTS.iter().filter(|&&signal| !is_ignored(signal)) {
+            flag::register_usize(signal, caught.clone(), signal as usize)?;
         }
+        EXIT_AT_ONCE.store(false, Ordering::SeqCst);
         Ok(Self(caught))
     }
 

@@ -5,10 +5,11 @@
 
 use crate::end::{EndArgs, IO_FAILED, Session, Waiter};
 use crate::error::bail;
-use crate::files;
+use crate::outfile::{self, OutFile};
+use crate::{files, output, signals::Interrupt, stdio};
 use anyhow::{Context, Result};
-use dataflag::window::{HostWindow, Spec};
-use dataflag::{ErrorKind, Fault, Receiver, Sender, Side, core::link::Header};
+use dataflag::window::HostWindow;
+use dataflag::{ErrorKind, Fault, Receiver, Sender, Side};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -39,19 +40,6 @@ fn named(path: &Option<PathBuf>) -> Option<&Path> {
     path.as_deref().filter(|path| *path != Path::new("-"))
 }
 
-fn is_window(path: &Path) -> bool {
-    files::map(path).is_some_and(|file| Header::read(&file).is_ok())
-}
-
-/// Whether `path` is the window's own, which need not exist yet.
-fn is_own_window(path: &Path, end: &EndArgs) -> bool {
-    let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let windows = [Some(&end.window.window), end.window.peer_window.as_ref()];
-    windows
-        .iter()
-        .any(|spec| matches!(spec, Some(Spec::Path(own)) if resolve(own) == resolve(path)))
-}
-
 fn show_progress(waiter: &Waiter, total: Option<u64>) {
     waiter.bar.reset();
     match total {
@@ -65,11 +53,12 @@ fn show_progress(waiter: &Waiter, total: Option<u64>) {
 
 pub(crate) fn send(args: &SendArgs) -> Result<()> {
     let upload = match named(&args.file) {
-        None => Upload { input: Box::new(io::stdin()), name: "stdin".into(), total: None },
+        None => Upload { input: Box::new(stdio::stdin()?), name: "stdin".into(), total: None },
         Some(path) => {
             let name = path.display().to_string();
             let missing = args.end.window.whole_file().is_some_and(|window| !window.exists());
-            if is_own_window(path, &args.end) || missing && is_window(path) {
+            if files::is_among(path, args.end.window.specs()) || missing && outfile::is_window(path)
+            {
                 bail!(Usage, "{name} is a window; the order is: send WINDOW FILE");
             }
             let input = File::open(path).with_context(|| format!("cannot open {name}"))?;
@@ -167,8 +156,9 @@ fn conclude<W: HostWindow>(
         return Err(error.context(peer_failed));
     }
     if link.is_none_or(|error| error.fault().is_none()) {
+        let io_failed = link.is_none() && !error.is::<output::Exit>();
         // If this fails too, the peer notices that this end's lock is gone.
-        let _ = rx.abort(if link.is_none() { IO_FAILED } else { 0 });
+        let _ = rx.abort(if io_failed { IO_FAILED } else { 0 });
     }
     Err(error)
 }
@@ -176,15 +166,12 @@ fn conclude<W: HostWindow>(
 pub(crate) fn recv(args: &RecvArgs) -> Result<()> {
     let path = named(&args.output);
     if let Some(path) = path {
-        let name = path.display();
-        if is_own_window(path, &args.end) || is_window(path) {
-            bail!(Usage, "{name} is a window; the order is: recv WINDOW -o FILE");
+        if files::is_among(path, args.end.window.specs()) || outfile::is_window(path) {
+            bail!(Usage, "{} is a window; the order is: recv WINDOW -o FILE", path.display());
         }
-        if path.is_dir() {
-            bail!(Io, "cannot write {name}: it is a directory");
-        } else if !files::folder_of(path).is_dir() {
-            bail!(Io, "cannot write {name}: its directory does not exist");
-        }
+        outfile::check(path)?;
+    } else {
+        stdio::stdout()?;
     }
     args.end.run(Side::B, &Waiter::new(args.end.timeout), Download(path))
 }
@@ -192,17 +179,40 @@ pub(crate) fn recv(args: &RecvArgs) -> Result<()> {
 struct Download<'a>(Option<&'a Path>);
 
 impl Download<'_> {
-    fn drain<W: HostWindow>(&self, rx: &mut Receiver<W>, waiter: &Waiter) -> Result<()> {
+    fn receive<W: HostWindow>(&self, rx: &mut Receiver<W>, waiter: &Waiter) -> Result<()> {
+        let Some(path) = self.0 else {
+            return self.drain(rx, waiter, &mut io::stdout().lock(), &|| false);
+        };
+        let mut file = OutFile::create(path)?;
+        // Ctrl-C is caught to say what was kept. It could not end a write that blocks on a pipe.
+        let interrupt = file.is_regular().then(Interrupt::catch).transpose()?;
+        let interrupted = || interrupt.as_ref().and_then(|interrupt| interrupt.check().err());
+        let Err(error) = self.drain(rx, waiter, &mut file, &|| interrupted().is_some()) else {
+            return file.finish();
+        };
+        let error = file.keep_partial(error);
+        let Some(exit) = interrupted() else { return Err(error) };
+        waiter.bar.finish_and_clear();
+        output::say(format_args!("{error:#}"));
+        Err(exit.into())
+    }
+
+    fn drain<W: HostWindow>(
+        &self,
+        rx: &mut Receiver<W>,
+        waiter: &Waiter,
+        output: &mut dyn Write,
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> Result<()> {
         let name = self.0.map_or("stdout".into(), |path| path.display().to_string());
         let cannot_write = || format!("cannot write {name}");
-        let mut output: Box<dyn Write> = match self.0 {
-            Some(path) => Box::new(files::create(path).with_context(cannot_write)?),
-            None => Box::new(io::stdout().lock()),
-        };
         let mut buffer = vec![0; BUFFER + rx.capacity()];
         loop {
             let mut filled = 0;
-            let mut next = waiter.wait(|| rx.recv(&mut buffer)).map(Some);
+            let mut next = waiter.wait(|| match is_interrupted() {
+                true => Err(dataflag::Error::new(ErrorKind::Cancelled, "interrupted")),
+                false => rx.recv(&mut buffer).map(Some),
+            });
             // Receive whatever else has arrived, and write it all out before waiting again.
             while let Ok(Some(len)) = next {
                 filled += len;
@@ -232,7 +242,7 @@ impl Session for Download<'_> {
             waiter.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
         show_progress(waiter, None);
-        let result = self.drain(&mut rx, waiter).and_then(|()| Ok(tx.close()?));
+        let result = self.receive(&mut rx, waiter).and_then(|()| Ok(tx.close()?));
         waiter.bar.finish_and_clear();
         conclude(result, &mut rx, "the sender could not read its input")
     }

@@ -51,6 +51,11 @@ impl WindowArgs {
         }
     }
 
+    /// The window, and the peer's if it has one of its own.
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &Spec> {
+        [&self.window].into_iter().chain(&self.peer_window)
+    }
+
     /// Opens the window, and the peer's if it has one of its own.
     pub(crate) fn open(&self, read_only: bool) -> Result<(AnyWindow, Option<AnyWindow>)> {
         self.open_for(None, read_only)
@@ -73,9 +78,8 @@ impl WindowArgs {
         needed: Option<usize>,
         read_only: bool,
     ) -> Result<(AnyWindow, Option<AnyWindow>)> {
-        let mut specs = [&self.window].into_iter().chain(&self.peer_window);
         let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
-        if tuned && !specs.any(|spec| matches!(spec, Spec::Probe { .. })) {
+        if tuned && !self.specs().any(|spec| matches!(spec, Spec::Probe { .. })) {
             bail!(Usage, "--probe, --ap and --speed need a probe:CHIP@ADDRESS window");
         }
         let select =

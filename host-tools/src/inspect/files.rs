@@ -5,10 +5,11 @@ use crate::window::{HostWindow, Listing, Mapped, Memory, OpenOptions, Window};
 use dataflag_core::link::{Header, Layout, Side};
 use dataflag_core::wire::link::RING;
 use dataflag_core::{Error, HeaderError, WindowKind};
-use std::{fs, io::Read, path::Path};
+use std::io::{ErrorKind, Read};
+use std::{fs, path::Path};
 
 impl Listing {
-    /// The files in `folder` that start with a header.
+    /// The files in `folder` that start with a header, and those that may not be read.
     ///
     /// ```
     /// let folder = tempfile::tempdir()?;
@@ -27,7 +28,13 @@ impl Listing {
         // Other programs' files are read and not mapped, since they may shrink at any moment.
         let size = path.metadata().ok().filter(fs::Metadata::is_file)?.len();
         let mut front = [0; RING];
-        fs::File::open(path).ok()?.read_exact(&mut front).ok()?;
+        match fs::File::open(path).and_then(|mut file| file.read_exact(&mut front)) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && size >= RING as u64 => {
+                let description = format!("may be a link, but cannot be read: {error}");
+                return Some(Self::new("file", path.display(), Some(size), description));
+            }
+            read => read.ok()?,
+        }
         let copy = Memory::<RING>::new();
         let Ok(()) = copy.window().write(0, &front);
         let description = match Header::read(&copy.window()) {

@@ -169,45 +169,52 @@ impl<W: HostWindow> End<W> {
         ]);
 
         let tester = Tester::new(self.inbox, self.outbox, crate::hash::entropy() as u16);
-        let mut leader = Leader { tester: tester.map_err(Into::into)?, options, peer };
-        let tested = leader.run_all(&mut report, progress);
+        let mut leader =
+            Leader { tester: tester.map_err(Into::into)?, options, peer, progress, done: 0 };
+        let tested = leader.run_all(&mut report);
         let finished = leader.tester.finish().map_err(Into::into);
         tested.and(finished).map(|()| report)
     }
 }
 
 /// The end that leads the tests.
-struct Leader<'a, W> {
+struct Leader<'a, W, F> {
     tester: Tester<W>,
     options: &'a Options,
     peer: Side,
+    progress: F,
+    /// How many runs of a test are over.
+    done: usize,
 }
 
-impl<W: HostWindow> Leader<'_, W> {
-    fn run_all(
-        &mut self,
-        report: &mut Report,
-        mut progress: impl FnMut(usize, usize) -> bool,
-    ) -> Result<()> {
+impl<W: HostWindow, F: FnMut(usize, usize) -> bool> Leader<'_, W, F> {
+    fn passes(&self) -> u32 {
+        self.options.time_per_test.div_duration_f64(MAX_PASS).ceil().max(1.0) as u32
+    }
+
+    /// Reports progress, and fails if the caller has had enough.
+    fn go_on(&mut self) -> Result<()> {
+        let total = (2 * Test::all().count()).saturating_mul(self.passes() as usize);
+        let go_on = (self.progress)(self.done, total);
+        if go_on { Ok(()) } else { Err(Error::Link(CoreError::Cancelled)) }
+    }
+
+    fn run_all(&mut self, report: &mut Report) -> Result<()> {
         self.answer(
             "does not answer: it must run `dataflag qualify --serve`, or step a `qualify::Peer`",
         )?;
-        let passes = self.options.time_per_test.div_duration_f64(MAX_PASS).ceil().max(1.0) as u32;
-        let total = 2 * Test::all().count() * passes as usize;
-        let mut done = 0;
+        let pass = (self.options.time_per_test / self.passes()).min(MAX_PASS);
         for direction in &mut report.directions {
             direction.trials.extend(Test::all().map(|t| Trial::new(t.promise(), t.width(), 0, 0)));
         }
-        for _ in 0..passes {
+        for _ in 0..self.passes() {
             for (direction, outbound) in report.directions.iter_mut().zip([true, false]) {
                 for (trial, test) in direction.trials.iter_mut().zip(Test::all()) {
-                    if !progress(done, total) {
-                        return Err(Error::Link(CoreError::Cancelled));
-                    }
-                    let tally = self.run(test, outbound, self.options.time_per_test / passes)?;
+                    self.go_on()?;
+                    let tally = self.run(test, outbound, pass)?;
                     trial.samples += u64::from(tally.samples);
                     trial.violations += u64::from(tally.violations);
-                    done += 1;
+                    self.done += 1;
                 }
             }
         }
@@ -229,7 +236,7 @@ impl<W: HostWindow> Leader<'_, W> {
     }
 
     /// Waits for the peer to follow the last command, and fails with `complaint` at the timeout.
-    fn answer(&self, complaint: &str) -> Result<Tally> {
+    fn answer(&mut self, complaint: &str) -> Result<Tally> {
         let start = Instant::now();
         loop {
             let late = start.elapsed() >= self.options.timeout;
@@ -241,6 +248,7 @@ impl<W: HostWindow> Leader<'_, W> {
                 }
                 None => sleep(POLL_PAUSE),
             }
+            self.go_on()?;
         }
     }
 }

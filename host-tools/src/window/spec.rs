@@ -1,7 +1,8 @@
 //! Naming a window.
 
 use crate::{Error, Result};
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::path::{Path, PathBuf};
+use std::{fmt, str::FromStr};
 
 /// The name of a window, as the command line writes it.
 ///
@@ -103,6 +104,11 @@ fn probe(text: &str) -> Option<Spec> {
     Some(Spec::Probe { chip: chip.into(), address: address(at)? })
 }
 
+/// Whether `text` looks like the start of a name such as `ucx:host`. One letter is a drive.
+fn is_scheme(text: &str) -> bool {
+    text.len() > 1 && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
 impl FromStr for Spec {
     type Err = Error;
 
@@ -121,6 +127,9 @@ impl FromStr for Spec {
             "sim" if rest.is_empty() => Ok(Self::Sim),
             "sim" => Err(wrong("sim: with nothing after it")),
             _ if text.is_empty() => Err(wrong("the name of a window")),
+            _ if is_scheme(scheme) && !Path::new(text).exists() => Err(Error::usage(format!(
+                "there is no kind of window '{scheme}:'; for a file, write ./{text}"
+            ))),
             _ => Ok(Self::Path(text.into())),
         }
     }
@@ -165,7 +174,7 @@ mod tests {
     fn a_malformed_name_is_never_taken_for_a_path() {
         let pci = ["pci:", "pci:03:00.0", "pci:03:00.0/6", "pci:03:20.0/0", "pci:../03:00.0/0"];
         let rest = ["uio:a", "uio:0/+1", "mem:", "mem:0x2", "probe:@0", "probe:chip", "probe:c@1"];
-        for text in pci.into_iter().chain(rest) {
+        for text in pci.into_iter().chain(rest).chain(["ucx:host", "tcp://host:1"]) {
             assert_eq!(text.parse::<Spec>().unwrap_err().kind(), crate::ErrorKind::Usage, "{text}");
         }
     }

@@ -2,7 +2,7 @@
 
 use super::args::Args;
 use crate::error::{bail, none_wrong};
-use crate::{files, measure::machine::Machine, output};
+use crate::{measure::machine::Machine, outfile, output};
 use dataflag::window::{Guarantees, Mapped, Spec, Window};
 use dataflag::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
@@ -94,7 +94,7 @@ impl Report {
             "results": self.results,
         });
         if let Some(path) = &args.output_file {
-            files::write(path, &format!("{document:#}\n"))?;
+            outfile::write(path, format!("{document:#}\n").as_bytes())?;
         }
         if args.json {
             output::json(&document)?;

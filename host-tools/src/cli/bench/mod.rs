@@ -19,13 +19,13 @@ mod table;
 
 pub(crate) use args::Args;
 
-use crate::{error::bail, files};
+use crate::outfile;
 use dataflag::window::Spec;
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let folder = args.output_file.as_deref().map(files::folder_of);
-    if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
-        bail!(Io, "-J: {} is no directory", folder.display());
+    if let Some(path) = &args.output_file {
+        outfile::check_not_among(path, &args.window)?;
+        outfile::check(path)?;
     }
     match (&args.window, args.op) {
         #[cfg(feature = "cuda")]

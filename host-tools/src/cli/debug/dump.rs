@@ -2,12 +2,13 @@
 
 use super::inspect::{Subject, SubjectArgs};
 use crate::error::bail;
-use crate::{files, output};
+use crate::outfile::{self, OutFile};
+use crate::{files, output, stdio};
 use anyhow::{Context, Result};
 use dataflag::inspect::Inspector;
-use dataflag::window::{AnyWindow, Spec, Window};
+use dataflag::window::{AnyWindow, Window};
 use std::io::{self, IsTerminal, Write};
-use std::{fs::File, path::Path, path::PathBuf};
+use std::{path::Path, path::PathBuf};
 
 /// How much of a device to copy when there is no header to say, and no `--size`.
 const HEADLESS: usize = 4096;
@@ -42,24 +43,22 @@ pub(super) fn run(args: &Args) -> Result<()> {
     subject.interval = subject.interval.filter(|_| !args.raw);
 
     let path = &args.output;
-    let cannot_write = || format!("cannot write {}", path.display());
     if path == Path::new("-") {
         if io::stdout().is_terminal() {
             bail!(Usage, "a dump is binary: redirect stdout, or name a file");
         }
-        return write(&subject, io::stdout().lock(), "cannot write to stdout");
+        return write(&subject, stdio::stdout()?.lock(), "cannot write to stdout");
     }
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        let special = File::options().write(true).open(path).with_context(cannot_write)?;
-        return write(&subject, special, &cannot_write());
-    }
+    outfile::check_not_among(path, source.specs())?;
     check_replaceable(args)?;
-    // A dump that fails leaves an earlier one as it was.
-    let draft =
-        tempfile::NamedTempFile::new_in(files::folder_of(path)).with_context(cannot_write)?;
-    write(&subject, draft.as_file(), &cannot_write())?;
-    let file = draft.persist(path).map_err(|error| error.error).with_context(cannot_write)?;
-    output::say(format_args!("wrote {} B to {}", file.metadata()?.len(), path.display()));
+    let mut file = OutFile::create_with(path, args.force)?;
+    if let Err(error) = write(&subject, &mut file, &format!("cannot write {}", path.display())) {
+        file.discard();
+        return Err(error);
+    }
+    file.finish()?;
+    let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { return Ok(()) };
+    output::say(format_args!("wrote {} B to {}", file.len(), path.display()));
     Ok(())
 }
 
@@ -71,13 +70,10 @@ fn write(subject: &Subject, mut out: impl Write, cannot_write: &str) -> Result<(
 }
 
 fn check_replaceable(args: &Args) -> Result<()> {
-    let Ok(output) = args.output.canonicalize() else { return Ok(()) };
-    let source = &args.subject.window;
-    let is_output = |spec: &Spec| matches!(spec, Spec::Path(path) if path.canonicalize().is_ok_and(|path| path == output));
-    if is_output(&source.window) || source.peer_window.as_ref().is_some_and(is_output) {
-        bail!(Usage, "the dump would replace the window itself");
+    if !args.output.is_file() {
+        return Ok(());
     }
-    let old = files::map(&output);
+    let old = files::map(&args.output);
     if args.force
         || old.is_some_and(|old| old.size() == 0 || Inspector::new(old).is_dump() == Ok(true))
     {

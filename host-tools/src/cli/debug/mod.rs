@@ -8,8 +8,7 @@ mod qualify;
 mod view;
 mod watch;
 
-use anyhow::{Context, Result};
-use std::io::Write;
+use anyhow::Result;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -49,7 +48,7 @@ pub(crate) fn run(command: Command, whole: fn() -> clap::Command) -> Result<()> 
             // The generator would panic on a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut whole(), "dataflag", &mut script);
-            std::io::stdout().write_all(&script).context("cannot write to stdout")
+            Ok(crate::output::out!("{}", String::from_utf8(script)?.trim_end())?)
         }
     }
 }
