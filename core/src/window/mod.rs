@@ -22,6 +22,8 @@ mod cached;
 mod doorbell;
 mod guarantees;
 mod mmio;
+#[doc(hidden)]
+pub mod queue;
 mod ram;
 mod span;
 pub(crate) mod tuned;

@@ -78,15 +78,9 @@ impl Probe {
         Ok(self.address + offset as u64)
     }
 
-    fn queue(
-        &self,
-        offset: usize,
-        words: impl ExactSizeIterator<Item = u32>,
-    ) -> Result<(), AccessError> {
-        if self.read_only {
-            return Err(super::read_only());
-        }
-        self.worker().write(self.at(offset, 4 * words.len())?, words)
+    /// Like [`Probe::at`], for a write.
+    fn writable(&self, offset: usize, len: usize) -> Result<u64, AccessError> {
+        if self.read_only { Err(super::read_only()) } else { self.at(offset, len) }
     }
 }
 
@@ -142,7 +136,7 @@ impl Window for Probe {
     }
 
     fn store(&self, offset: usize, word: u32) -> Result<(), AccessError> {
-        self.queue(offset, [word].into_iter())
+        self.write(offset, &word.to_le_bytes())
     }
 
     fn read(&self, offset: usize, buf: &mut [u8]) -> Result<(), AccessError> {
@@ -150,12 +144,11 @@ impl Window for Probe {
     }
 
     fn write(&self, offset: usize, data: &[u8]) -> Result<(), AccessError> {
-        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
-        self.queue(offset, data.chunks(4).map(word))
+        self.worker().write(self.writable(offset, data.len())?, data)
     }
 
     fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), AccessError> {
-        self.queue(offset, std::iter::repeat_n(word, len / 4))
+        self.worker().fill(self.writable(offset, len)?, len, word)
     }
 
     fn fence(&self) -> Result<(), AccessError> {
