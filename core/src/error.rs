@@ -63,6 +63,15 @@ pub enum Error<E = Infallible> {
         /// A lower bound on the messages that this direction's receiver consumed.
         consumed: u64,
     },
+    /// The message's payload is not raw, or a slice was asked of a window that is not RAM.
+    NotInPlace,
+    /// A write in place starts or stops inside a 32-bit word, at this offset in the message.
+    Misaligned(usize),
+    /// The next message was partly read as a stream, so it cannot be received whole.
+    PartlyRead {
+        /// The bytes of it that are still to be read.
+        rest: usize,
+    },
 }
 
 impl<E> Error<E> {
@@ -82,6 +91,9 @@ impl<E> Error<E> {
             Self::Cancelled => Error::Cancelled,
             Self::Closed => Error::Closed,
             Self::Broken { fault, consumed } => Error::Broken { fault, consumed },
+            Self::NotInPlace => Error::NotInPlace,
+            Self::Misaligned(offset) => Error::Misaligned(offset),
+            Self::PartlyRead { rest } => Error::PartlyRead { rest },
         }
     }
 }
@@ -118,6 +130,16 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
             Self::Broken { fault, consumed: 0 } => fault.fmt(f),
             Self::Broken { fault, consumed } => {
                 write!(f, "{fault} (messages consumed: at least {consumed})")
+            }
+            Self::NotInPlace => f.write_str(
+                "the message cannot be used in place: that needs a raw payload (signal, or auto \
+                 with ordered or fenced writes), and for a slice a window on RAM",
+            ),
+            Self::Misaligned(offset) => {
+                write!(f, "a write in place starts or stops at byte {offset}, not a multiple of 4")
+            }
+            Self::PartlyRead { rest } => {
+                write!(f, "the next message was partly read as a stream; read its last {rest} B")
             }
         }
     }

@@ -55,10 +55,10 @@ mod wait;
 pub mod window;
 
 pub use dataflag_core as core;
-pub use dataflag_core::link::{Config, Layout, Side};
+pub use dataflag_core::link::{Config, Layout, Reservation, Side};
 pub use dataflag_core::{Fault, protocol, protocol::Protocol};
 pub use error::{AccessError, Error, ErrorKind, Result};
-pub use link::{Attaching, Options, Receiver, Sender};
+pub use link::{Attaching, Incoming, Options, Receiver, Sender};
 #[cfg(unix)]
 pub use wait::Evented;
 pub use wait::{Backoff, Ready, WaitPolicy, wait_any};

@@ -198,16 +198,16 @@ fn gives_the_start_of_a_message_that_is_still_arriving<B: Backend>() {
     });
 }
 
-fn carries_an_immediate_and_raw_payload_on_signal_alone<B: Backend>() {
+fn carries_an_immediate_on_signal_alone<B: Backend>() {
     each::<B>(|link, protocol| {
         let ([(mut tx, _), (_, mut rx)], mut buf) = (link(), [0; 8]);
         let mut slot = tx.reserve(8, &mut { PATIENT }).unwrap();
         if protocol != Protocol::Signal {
             assert_eq!(slot.set_immediate(1), Err(Error::NoImmediate(protocol)));
-            return assert_eq!(
-                slot.commit_raw(),
-                Err(Error::Incomplete { reserved: 8, written: 0 })
-            );
+            if slot.raw().is_none() {
+                assert_eq!(slot.commit_raw(), Err(Error::Incomplete { reserved: 8, written: 0 }));
+            }
+            return;
         }
         slot.set_immediate(u32::MAX).unwrap();
         let (window, offset) = slot.raw().unwrap();
@@ -254,7 +254,7 @@ macro_rules! suite {
             suite!(@ carries_every_length keeps_order_however_it_is_driven
                 stops_at_a_full_ring_until_credit_comes refuses_what_does_not_fit_and_loses_nothing
                 delivers_all_before_a_close_or_an_abort gives_the_start_of_a_message_that_is_still_arriving
-                carries_an_immediate_and_raw_payload_on_signal_alone streams_bytes);
+                carries_an_immediate_on_signal_alone streams_bytes);
         }
     )+};
     (@ $($test:ident)+) => {$(

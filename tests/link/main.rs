@@ -5,6 +5,8 @@ mod fabric;
 mod foreign;
 mod garbage;
 mod host;
+mod in_place;
+mod in_place_host;
 mod ram;
 mod rules;
 mod support;

@@ -1,6 +1,6 @@
 //! Async calls. Each only repeats a call that never blocks, so dropping its future loses nothing.
 
-use super::{Attach, Halves, Receiver, Sender};
+use super::{Attach, Halves, Incoming, Receiver, Reservation, Sender};
 use crate::{Error, protocol::Choice, wait::Stop, window::Window};
 
 /// A [wait policy](crate::wait::Wait) for async calls: what to await after a poll that found nothing.
@@ -93,6 +93,17 @@ impl<W: Window, P: Choice> Sender<W, P> {
         waited.or_else(|stop| self.send(data, &mut |_| Err(stop)))
     }
 
+    /// Like [`Sender::reserve`], but awaits `wait` between polls.
+    pub async fn reserve_async(
+        &mut self,
+        len: usize,
+        wait: &mut impl AsyncWait,
+    ) -> Result<Reservation<'_, W, P>, Error<W::Error>> {
+        // A reservation that is dropped unused leaves its slot free.
+        let waited = repeat(wait, || self.try_reserve(len).map(|slot| slot.map(drop))).await?;
+        self.reserve(len, &mut |_| waited.and(Err(Stop::Timeout)))
+    }
+
     /// Like [`Sender::flush`], but awaits `wait` between polls.
     pub async fn flush_async(&mut self, wait: &mut impl AsyncWait) -> Result<(), Error<W::Error>> {
         let waited = repeat(wait, || self.try_flush().map(|done| done.then_some(()))).await?;
@@ -109,6 +120,16 @@ impl<W: Window, P: Choice> Receiver<W, P> {
     ) -> Result<usize, Error<W::Error>> {
         let waited = repeat(wait, || self.try_recv(buf)).await?;
         waited.or_else(|stop| self.recv(buf, &mut |_| Err(stop)))
+    }
+
+    /// Like [`Receiver::incoming`], but awaits `wait` between polls.
+    pub async fn incoming_async(
+        &mut self,
+        wait: &mut impl AsyncWait,
+    ) -> Result<Incoming<'_, W, P>, Error<W::Error>> {
+        // A message that is dropped unreleased is the next one again.
+        let waited = repeat(wait, || self.try_incoming().map(|found| found.map(drop))).await?;
+        self.incoming(&mut |_| waited.and(Err(Stop::Timeout)))
     }
 
     /// Like [`Receiver::read`], but awaits `wait` between polls.

@@ -72,6 +72,18 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
         Some(FastPath { ram, ring: &self.ring, geometry: geometry? })
     }
 
+    /// Notes how many bytes of the next message a receiver has read as a stream. While there are
+    /// any, the fast path is off, so that it need not check for them.
+    pub(super) fn set_bytes_read(&mut self, bytes: u32) {
+        #[cfg(not(target_os = "none"))]
+        if bytes != 0 {
+            self.fast_geometry = None;
+        } else if self.pending != 0 {
+            self.fast_geometry = Geometry::of(&self.ring);
+        }
+        self.pending = bytes;
+    }
+
     /// A lower bound on the messages that this direction's receiver has consumed.
     #[inline]
     pub(super) fn consumed(&self) -> u64 {
@@ -99,11 +111,14 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
 
     /// Ends the session for both halves of both ends.
     pub(super) fn abort(&mut self, code: u8, fault: Fault) -> Result<(), W::Error> {
-        if self.fault.is_none() {
-            self.fail(fault);
-        }
+        let is_first = self.fault.is_none();
+        self.fault.get_or_insert(fault);
+        // The control block may belong to a later session by now.
         if self.session_fault()?.is_some() {
             return Ok(());
+        }
+        if is_first {
+            self.fail(fault);
         }
         let word = wire::stamp(self.session, code.into());
         self.inbox.store(wire::SENDER + wire::STOP, word)?;

@@ -3,6 +3,7 @@
 //! Every receive has three steps: poll the next slot's head, copy out the bytes that are proven,
 //! and consume the message, which gives its slot back to the peer as *credit*.
 
+use super::Incoming;
 use super::half::{Half, NoWait, Waited};
 use crate::protocol::{Choice, Message, Protocol};
 use crate::wait::{Stop, Wait};
@@ -10,7 +11,7 @@ use crate::window::{Guarantees, Window};
 use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, Stall, word};
 
-type ReceiverHalf<W, P> = Half<W, P, { wire::RECEIVER }>;
+pub(super) type ReceiverHalf<W, P> = Half<W, P, { wire::RECEIVER }>;
 
 /// The receiving half of an end.
 ///
@@ -18,6 +19,7 @@ type ReceiverHalf<W, P> = Half<W, P, { wire::RECEIVER }>;
 ///
 /// # Errors
 /// - [`Error::TooLong`]: the buffer is too small. The message stays, for a larger one.
+/// - [`Error::PartlyRead`]: [`Receiver::read`] took the start of the message. Read the rest too.
 /// - [`Error::Timeout`], [`Error::Cancelled`]: the wait ended, and nothing is lost. Call again.
 /// - [`Error::Closed`]: the peer has closed, and every message has been received.
 /// - [`Error::Broken`]: the session is over. Attach again.
@@ -51,9 +53,28 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
         }
     }
 
+    /// Like `poll`, for a caller that takes the whole message.
+    #[inline(always)]
+    fn poll_unread(&mut self) -> Result<Option<Message>, Error<W::Error>> {
+        match self.poll()? {
+            Some(message) if self.pending != 0 => {
+                Err(Error::PartlyRead { rest: message.len.saturating_sub(self.pending as usize) })
+            }
+            message => Ok(message),
+        }
+    }
+
+    /// Waits for the head of a message that is known to be of this session.
+    fn wait_for_head(&mut self, wait: &mut impl Wait) -> Waited<Message, W> {
+        self.wait_for(wait, |half| match half.poll_unread()? {
+            Some(message) => half.check_session().map(|()| Some(message)),
+            None => Ok(None),
+        })
+    }
+
     /// Copies out what has arrived from `offset` on, and returns how much that is.
     #[inline(always)]
-    fn read(
+    pub(super) fn read(
         &mut self,
         message: Message,
         offset: usize,
@@ -69,7 +90,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
 
     /// Fails if the inbox was wiped or went away, since the bytes just read may then be garbage.
     #[inline(always)]
-    fn check_session(&mut self) -> Result<(), Error<W::Error>> {
+    pub(super) fn check_session(&mut self) -> Result<(), Error<W::Error>> {
         // Read the payload before the session. Pairs with the `complete` in `Attach::begin`, which
         // clears the session before a new end scrubs the slots.
         self.inbox.acquire()?;
@@ -82,7 +103,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
     /// Gives back the slot of a message that has wholly arrived. The fast path passes `None`,
     /// since `line` blocks leave nothing in the slot to undo.
     #[inline(always)]
-    fn consume(&mut self, message: Option<Message>) -> Result<(), Error<W::Error>> {
+    pub(super) fn consume(&mut self, message: Option<Message>) -> Result<(), Error<W::Error>> {
         self.give_credit(message).map_err(|error| {
             // Neither the slot's state nor the peer's credit is known any more.
             self.fault = Some(Fault::LinkDown);
@@ -93,7 +114,6 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
     #[inline(always)]
     fn give_credit(&mut self, message: Option<Message>) -> Result<(), W::Error> {
         self.ring.recycle(&self.inbox, message)?;
-        self.pending = 0;
         self.count_message()?;
         self.outbox.store(wire::CREDIT, wire::stamp(self.session, self.count as u16))?;
         self.outbox.notify_credit()
@@ -101,7 +121,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
 
     /// The error for a wait that its policy stopped. A timeout names the first missing proof.
     #[cold]
-    fn stop_error(&self, stop: Stop) -> Error<W::Error> {
+    pub(super) fn stop_error(&self, stop: Stop) -> Error<W::Error> {
         match (stop, self.ring.missing_proof(&self.inbox)) {
             (Stop::Timeout, Ok(proof)) => {
                 let slot = self.ring.index();
@@ -188,7 +208,7 @@ impl<W: Window, P: Choice> Receiver<W, P> {
             wait,
             #[inline(always)]
             |half| {
-                let Some(message) = half.poll()? else { return Ok(None) };
+                let Some(message) = half.poll_unread()? else { return Ok(None) };
                 if message.len > buf.len() {
                     return Err(Error::TooLong { len: message.len, room: buf.len() });
                 }
@@ -205,8 +225,8 @@ impl<W: Window, P: Choice> Receiver<W, P> {
 
     /// The next message, if it has begun to arrive.
     pub fn try_incoming(&mut self) -> Result<Option<Incoming<'_, W, P>>, Error<W::Error>> {
-        let message = self.half.wait_for(&mut NoWait, ReceiverHalf::poll)?.ok();
-        Ok(message.map(|message| Incoming { half: &mut self.half, message, proven: 0 }))
+        let message = self.half.wait_for_head(&mut NoWait)?.ok();
+        Ok(message.map(|message| Incoming::new(&mut self.half, message)))
     }
 
     /// The next message, once it has begun to arrive.
@@ -214,16 +234,14 @@ impl<W: Window, P: Choice> Receiver<W, P> {
         &mut self,
         wait: &mut impl Wait,
     ) -> Result<Incoming<'_, W, P>, Error<W::Error>> {
-        let message = self
-            .half
-            .wait_for(wait, ReceiverHalf::poll)?
-            .map_err(|stop| self.half.stop_error(stop))?;
-        Ok(Incoming { half: &mut self.half, message, proven: 0 })
+        let message = self.half.wait_for_head(wait)?.map_err(|stop| self.half.stop_error(stop))?;
+        Ok(Incoming::new(&mut self.half, message))
     }
 
     /// Reads the messages as one stream of bytes: as many as have arrived and fit, or none.
     ///
-    /// The stream ends with [`Error::Closed`].
+    /// The stream ends with [`Error::Closed`]. The calls that take whole messages work again
+    /// whenever a read has stopped at the end of one.
     pub fn try_read(&mut self, buf: &mut [u8]) -> Result<usize, Error<W::Error>> {
         Ok(self.wait_for_bytes(buf, &mut NoWait)?.unwrap_or(0))
     }
@@ -243,8 +261,11 @@ impl<W: Window, P: Choice> Receiver<W, P> {
             for _ in 0..=half.ring.slots() {
                 let Some(message) = half.poll()? else { break };
                 let read = half.read(message, half.pending as usize, buf)?;
-                half.pending += read as u32;
-                if half.pending as usize >= message.len {
+                let done = half.pending + read as u32;
+                if (done as usize) < message.len {
+                    half.set_bytes_read(done);
+                } else {
+                    half.set_bytes_read(0);
                     half.consume(Some(message))?;
                 }
                 if message.len != 0 {
@@ -264,126 +285,5 @@ impl<W: Window, P: Choice> Receiver<W, P> {
     /// Ends the session in both directions. The peer's calls fail with `code`.
     pub fn abort(&mut self, code: u8) -> Result<(), Error<W::Error>> {
         Ok(self.half.abort(code, Fault::Aborted(code))?)
-    }
-}
-
-/// A message that has begun to arrive, and can be read block by block meanwhile.
-///
-/// Every byte that it gives is proven. It keeps its slot until it is released. If it is dropped
-/// instead, it is the next message again. Its calls fail as a [`Receiver`]'s do.
-///
-/// ```
-/// # use dataflag_core::{Error, link::Receiver, wait::Polls, window::Ram};
-/// fn sum(rx: &mut Receiver<Ram<'_>>) -> Result<u64, Error> {
-///     let mut wait = Polls(1_000_000);
-///     let mut message = rx.incoming(&mut wait)?;
-///     let (mut sum, mut offset, mut block) = (0, 0, [0; 512]);
-///     while offset < message.len() {
-///         let read = message.read(offset, &mut block, &mut wait)?;
-///         sum += block[..read].iter().map(|&byte| u64::from(byte)).sum::<u64>();
-///         offset += read;
-///     }
-///     message.release(&mut wait)?;
-///     Ok(sum)
-/// }
-///
-/// # use dataflag_core::{link, protocol::Protocol, window::Memory};
-/// # let (memory, layout) = (Memory::<16384>::new(), link::Layout::new(Protocol::Auto, 4, 256));
-/// # let [(mut tx, _), (_, mut rx)] = link::pair([memory.window(); 2], &layout)?;
-/// tx.try_send(&[2; 200])?;
-/// assert_eq!(sum(&mut rx)?, 400);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Debug)]
-#[must_use = "the message stays in its slot until it is released"]
-pub struct Incoming<'a, W, P = Protocol> {
-    half: &'a mut ReceiverHalf<W, P>,
-    message: Message,
-    /// How many bytes, from its start, have been seen to arrive.
-    proven: usize,
-}
-
-impl<W: Window, P: Choice> Incoming<'_, W, P> {
-    /// The message's length.
-    pub fn len(&self) -> usize {
-        self.message.len
-    }
-
-    /// Whether the message has no bytes.
-    pub fn is_empty(&self) -> bool {
-        self.message.len == 0
-    }
-
-    /// The value in the flag, if the protocol is `signal`.
-    pub fn immediate(&self) -> Option<u32> {
-        (self.half.ring.choice.protocol() == Protocol::Signal).then_some(self.message.value)
-    }
-
-    /// The inbox and the payload's offset in it, if the protocol is `signal`, whose payload is raw.
-    ///
-    /// A DMA engine may drain it, and must have finished before the message is released.
-    pub fn raw(&self) -> Option<(&W, usize)> {
-        self.immediate().map(|_| (&self.half.inbox, self.half.ring.slot().body))
-    }
-
-    /// Copies the bytes from `offset` on that have arrived and fit, and returns how many.
-    pub fn try_read(&mut self, offset: usize, buf: &mut [u8]) -> Result<usize, Error<W::Error>> {
-        Ok(self.copy(offset, buf, 1, &mut NoWait)?.unwrap_or(0))
-    }
-
-    /// Fills `buf` from `offset` on, up to the message's end, and returns how much that is.
-    pub fn read(
-        &mut self,
-        offset: usize,
-        buf: &mut [u8],
-        wait: &mut impl Wait,
-    ) -> Result<usize, Error<W::Error>> {
-        self.copy(offset, buf, usize::MAX, wait)?.map_err(|stop| self.half.stop_error(stop))
-    }
-
-    /// Copies at least `least` bytes, or fewer if `buf` or the message ends before that.
-    fn copy(
-        &mut self,
-        offset: usize,
-        buf: &mut [u8],
-        least: usize,
-        wait: &mut impl Wait,
-    ) -> Waited<usize, W> {
-        let message = self.message;
-        let least = least.min(buf.len()).min(message.len.saturating_sub(offset));
-        let mut done = 0;
-        let result = self.half.wait_for(wait, |half| {
-            done += half.read(message, offset + done, word::range_mut(buf, done, usize::MAX))?;
-            Ok((done >= least).then_some(done))
-        });
-        if offset <= self.proven {
-            self.proven = self.proven.max(offset + done);
-        }
-        result
-    }
-
-    /// Consumes the message, read or not, if all of it has arrived. Says whether it had.
-    pub fn try_release(mut self) -> Result<bool, Error<W::Error>> {
-        Ok(self.wait_and_consume(&mut NoWait)?.is_ok())
-    }
-
-    /// Consumes the message, read or not, once all of it has arrived.
-    pub fn release(mut self, wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
-        self.wait_and_consume(wait)?.map_err(|stop| self.half.stop_error(stop))
-    }
-
-    fn wait_and_consume(&mut self, wait: &mut impl Wait) -> Waited<(), W> {
-        if self.raw().is_some() {
-            self.proven = self.message.len;
-        }
-        // Wait for the unread bytes too: a late write would land in the slot's next message.
-        while self.proven < self.message.len {
-            if let Err(stop) = self.copy(self.proven, &mut [0; 512], usize::MAX, wait)? {
-                return Ok(Err(stop));
-            }
-        }
-        self.half.check_fault()?;
-        self.half.check_session()?;
-        self.half.consume(Some(self.message)).map(Ok)
     }
 }

@@ -1,16 +1,21 @@
-//! A message that is written in pieces.
+//! A message that is written in pieces, or in place.
 
 use super::Sender;
 use crate::protocol::{Choice, Draft, Protocol};
 use crate::{Error, Fault, block, window::Window, word};
+use core::ops::Deref;
 
 /// A slot that is reserved for a message of a known length.
 ///
 /// Pieces are appended, and every whole block leaves at once, so the peer can start on a message
 /// before it is finished. The end of the message is held back until [`Reservation::commit`].
 ///
-/// Dropping it before anything has left frees the slot. Dropping it later aborts the session,
-/// because the blocks that have left cannot be recalled.
+/// Where the payload can be [raw](Reservation::raw), the slot can instead be filled in place, in
+/// any order, and published with [`Reservation::commit_raw`].
+///
+/// Dropping it before any appended piece has left frees the slot. Dropping it later aborts the
+/// session, because the blocks that have left cannot be recalled. Once this end has attached again,
+/// or the window was formatted, its calls fail with [`Error::Broken`] and write nothing.
 ///
 /// ```
 /// # use dataflag_core::{Error, link::Sender, wait::Polls, window::Ram};
@@ -32,7 +37,7 @@ use crate::{Error, Fault, block, window::Window, word};
 #[must_use = "nothing is sent until the reservation is committed"]
 pub struct Reservation<'a, W: Window, P: Choice = Protocol> {
     sender: &'a mut Sender<W, P>,
-    draft: Draft,
+    pub(super) draft: Draft,
     /// How many bytes have been written to the slot.
     sent: usize,
     /// The bytes after those, held back until they fill a granule (the unit in which the protocol
@@ -54,7 +59,32 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     ///
     /// # Errors
     /// [`Error::TooLong`] if that would exceed the reserved length. Nothing is appended then.
-    pub fn write(&mut self, mut data: &[u8]) -> Result<(), Error<W::Error>> {
+    pub fn write(&mut self, data: &[u8]) -> Result<(), Error<W::Error>> {
+        self.append(data)?;
+        Ok(self.sender.half.outbox.notify()?)
+    }
+
+    /// Appends all of `pieces` and commits, with one notification of the peer.
+    pub(super) fn gather(
+        mut self,
+        pieces: &[impl Deref<Target = [u8]>],
+    ) -> Result<(), Error<W::Error>> {
+        pieces.iter().try_for_each(|piece| self.append(piece))?;
+        self.commit()
+    }
+
+    /// Fails if the session has ended since the slot was reserved: it may be another's by now.
+    pub(super) fn check_session(&mut self) -> Result<(), Error<W::Error>> {
+        let half = &mut self.sender.half;
+        // While a reservation lives, `Abandoned` only says that part of it has left.
+        if half.fault != Some(Fault::Abandoned) {
+            half.check_fault()?;
+        }
+        half.session_fault()?.map_or(Ok(()), |fault| Err(half.fail(fault)))
+    }
+
+    fn append(&mut self, mut data: &[u8]) -> Result<(), Error<W::Error>> {
+        self.check_session()?;
         let len = self.offset().saturating_add(data.len());
         let room = self.draft.len;
         if len > room {
@@ -80,7 +110,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
                 emitted?;
             }
         }
-        Ok(self.sender.half.outbox.notify()?)
+        Ok(())
     }
 
     fn emit(
@@ -106,10 +136,15 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
         Ok(())
     }
 
-    /// The peer's inbox and the payload's offset in it, if the protocol is `signal`.
+    /// The peer's inbox and the payload's offset in it, if the payload can be raw.
     ///
-    /// Its payload is raw, and its proof does not depend on the bytes. So write them in any order,
-    /// for example with a DMA engine, and then call [`Reservation::commit_raw`].
+    /// Under `signal` it always can. Under `auto` it can at any length, unless nothing orders
+    /// writes, or a piece has been appended.
+    ///
+    /// The proof of a raw payload does not depend on its bytes. So write them in any order, for
+    /// example with a DMA engine, and then call [`Reservation::commit_raw`]. Nothing checks these
+    /// writes: keep them within the message, and finish them before this end attaches again.
+    /// [`Reservation::write_at`] checks both.
     ///
     /// ```
     /// # use dataflag_core::{Error, wait::Polls, window::Window};
@@ -129,17 +164,62 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     /// ```
     pub fn raw(&self) -> Option<(&W, usize)> {
         let half = &self.sender.half;
-        (self.sender.protocol() == Protocol::Signal).then(|| (&half.outbox, half.ring.slot().body))
+        let slot = half.ring.slot();
+        let is_unencoded = self.offset() == 0 || self.sender.protocol() == Protocol::Signal;
+        (slot.takes_raw(half.ring.choice) && is_unencoded).then_some((&half.outbox, slot.body))
     }
 
-    /// Publishes a message whose bytes from [`Reservation::offset`] on were filled in through
-    /// [`Reservation::raw`]. Those writes must be complete, or be ones that the window's barriers
-    /// order.
-    pub fn commit_raw(mut self) -> Result<(), Error<W::Error>> {
-        if self.raw().is_some() && self.held.is_empty() {
-            self.sent = self.draft.len;
+    /// Writes `data` at `offset` in a [raw](Reservation::raw) payload, on any kind of window.
+    ///
+    /// # Errors
+    /// [`Error::NotInPlace`] if the payload cannot be raw, and [`Error::TooLong`] if `data` would
+    /// pass its end. Windows write whole words, so [`Error::Misaligned`] unless `data` starts at a
+    /// multiple of 4, and stops at one or at the message's end. Nothing is written then.
+    pub fn write_at(&mut self, offset: usize, data: &[u8]) -> Result<(), Error<W::Error>> {
+        self.check_session()?;
+        let (outbox, start) = self.raw().ok_or(Error::NotInPlace)?;
+        let (end, room) = (offset.saturating_add(data.len()), self.draft.len);
+        if end > room {
+            return Err(Error::TooLong { len: end, room });
         }
-        self.commit()
+        if !offset.is_multiple_of(4) {
+            return Err(Error::Misaligned(offset));
+        }
+        if !end.is_multiple_of(4) && end != room {
+            return Err(Error::Misaligned(end));
+        }
+        Ok(outbox.write(start + offset, data)?)
+    }
+
+    /// Publishes a message whose bytes from [`Reservation::offset`] on were filled in place.
+    ///
+    /// Those writes must be complete, or be ones that the window's barriers order. A byte that was
+    /// not written keeps what an earlier message left there.
+    pub fn commit_raw(self) -> Result<(), Error<W::Error>> {
+        let len = self.draft.len;
+        if self.is_all_raw() { self.commit_raw_prefix(len) } else { self.commit() }
+    }
+
+    /// Like [`Reservation::commit_raw`], for a message that turned out to have only `len` bytes.
+    ///
+    /// # Errors
+    /// [`Error::NotInPlace`] if the payload cannot be raw, and [`Error::TooLong`] if `len` is more
+    /// than was reserved. The reservation is then dropped.
+    pub fn commit_raw_prefix(mut self, len: usize) -> Result<(), Error<W::Error>> {
+        self.check_session()?;
+        if !self.is_all_raw() {
+            return Err(Error::NotInPlace);
+        }
+        if len > self.draft.len {
+            return Err(Error::TooLong { len, room: self.draft.len });
+        }
+        self.sender.half.fault = None;
+        self.sender.publish_raw(&Draft { len, ..self.draft })
+    }
+
+    /// Whether the payload is raw, and no appended byte is still held back.
+    fn is_all_raw(&self) -> bool {
+        self.raw().is_some() && self.held.is_empty()
     }
 
     /// Publishes the message.
@@ -147,6 +227,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     /// # Errors
     /// [`Error::Incomplete`] unless all of it was written. The reservation is then dropped.
     pub fn commit(mut self) -> Result<(), Error<W::Error>> {
+        self.check_session()?;
         if self.offset() != self.draft.len {
             return Err(Error::Incomplete { reserved: self.draft.len, written: self.offset() });
         }
@@ -157,7 +238,7 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
 
 impl<W: Window, P: Choice> Drop for Reservation<'_, W, P> {
     fn drop(&mut self) {
-        if self.sender.half.fault.take().is_some() {
+        if self.sender.half.fault.take_if(|fault| *fault == Fault::Abandoned).is_some() {
             // This half fails from now on, even if the peer cannot be told.
             let _ = self.sender.half.abort(0, Fault::Abandoned);
         }

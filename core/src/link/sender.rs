@@ -10,7 +10,7 @@ use crate::wait::{Stop, Wait};
 use crate::window::{self, Guarantees, Window};
 use crate::wire::link as wire;
 use crate::{Awaited, Error, Fault, Stall};
-use core::ops::RangeInclusive;
+use core::ops::{Deref, RangeInclusive};
 
 /// After a message of such a length, the next slot's body is prefetched. Shorter ones have no body,
 /// and longer ones tend to come back to back, which leaves no time to hide a prefetch in.
@@ -78,6 +78,28 @@ impl<W: Window, P: Choice> Sender<W, P> {
     #[inline]
     pub fn send(&mut self, data: &[u8], wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
         if self.send_fast(data)? { Ok(()) } else { self.send_general(data, wait) }
+    }
+
+    /// Sends `pieces`, one after another, as one message if a slot is free. Says whether one was.
+    pub fn try_send_vectored(
+        &mut self,
+        pieces: &[impl Deref<Target = [u8]>],
+    ) -> Result<bool, Error<W::Error>> {
+        match self.try_reserve(total_len(pieces))? {
+            Some(slot) => slot.gather(pieces).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Sends `pieces`, one after another, as one message, once a slot is free.
+    ///
+    /// It works on every protocol, with pieces of any length.
+    pub fn send_vectored(
+        &mut self,
+        pieces: &[impl Deref<Target = [u8]>],
+        wait: &mut impl Wait,
+    ) -> Result<(), Error<W::Error>> {
+        self.reserve(total_len(pieces), wait)?.gather(pieces)
     }
 
     /// Reserves a slot for a message of `len` bytes, if one is free.
@@ -195,6 +217,13 @@ impl<W: Window, P: Choice> Sender<W, P> {
         half.finish_message(written, draft.len)
     }
 
+    /// Lets the peer receive the raw payload that lies in the next slot.
+    pub(super) fn publish_raw(&mut self, draft: &Draft) -> Result<(), Error<W::Error>> {
+        let half = &mut self.half;
+        let written = half.ring.slot().publish_raw(half.ring.choice, &half.outbox, draft);
+        half.finish_message(written, draft.len)
+    }
+
     /// The error for a wait that its policy stopped. A timeout names the oldest pending message.
     #[cold]
     fn stop_error(&self, stop: Stop) -> Error<W::Error> {
@@ -206,6 +235,10 @@ impl<W: Window, P: Choice> Sender<W, P> {
         let awaited = Awaited::Credit { message: self.consumed(), slot };
         Error::Timeout(Stall { peer: self.half.side.other(), awaited })
     }
+}
+
+fn total_len(pieces: &[impl Deref<Target = [u8]>]) -> usize {
+    pieces.iter().fold(0, |len, piece| len.saturating_add(piece.len()))
 }
 
 impl<W: Window, P: Choice> SenderHalf<W, P> {

@@ -10,11 +10,11 @@ impl<E: core::fmt::Debug + Display> embedded_io::Error for Error<E> {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Timeout(_) => ErrorKind::TimedOut,
-            Self::Cancelled => ErrorKind::Interrupted,
             Self::Closed => ErrorKind::BrokenPipe,
             Self::Broken { fault: Fault::Corrupt, .. } | Self::Header(_) => ErrorKind::InvalidData,
             Self::Broken { .. } => ErrorKind::ConnectionReset,
-            Self::Window(_) => ErrorKind::Other,
+            // Callers retry `Interrupted`, which would ignore a cancellation for ever.
+            Self::Cancelled | Self::Window(_) => ErrorKind::Other,
             _ => ErrorKind::InvalidInput,
         }
     }

@@ -14,7 +14,7 @@ use core::ops::Range;
 pub(super) const HEAD_SIZE: usize = flagged::HEAD_SIZE;
 
 /// Set in the length word, and in [`Message::value`], of a message whose payload is raw.
-const RAW: u32 = 1 << 30;
+pub(super) const RAW: u32 = 1 << 30;
 
 /// The most bytes of flagged blocks that a slot has room for.
 const MAX_FLAGGED: usize = 5120;
@@ -46,7 +46,7 @@ fn shape(slot: &Slot) -> Option<Shape> {
 
 /// Whether raw payload is proven by sentinels, because no fence could order it before the head.
 #[inline]
-fn uses_sentinel(slot: &Slot) -> bool {
+pub(super) fn uses_sentinel(slot: &Slot) -> bool {
     slot.guarantees.order() == Order::None
 }
 
@@ -109,21 +109,29 @@ fn write_ll_or_raw<W: Window>(
         let slot = flagged_slot(Shape::LL, &slot);
         return flagged::write(Shape::LL, window, &slot, draft.len, offset, data);
     }
-    let announce = |shape| flagged::write_empty(shape, window, &slot, draft.len as u32 | RAW);
     if uses_sentinel(&slot) {
         sentinel::write(window, &sentinel_slot(&slot), draft.len, offset, data)?;
+        let announce = |shape| flagged::write_empty(shape, window, &slot, draft.len as u32 | RAW);
         return shape(&slot).filter(|_| offset == 0).map_or(Ok(()), announce);
     }
-    let Some(shape) = shape(&slot) else {
-        return signal::write(window, &slot, &draft, offset, data);
-    };
     window.write(slot.body + offset, data)?;
     if offset + data.len() < draft.len {
         return Ok(());
     }
+    publish_raw(window, &slot, &draft)
+}
+
+/// See [`Slot::publish_raw`].
+#[inline]
+pub(super) fn publish_raw<W: Window>(
+    window: &W,
+    slot: &Slot,
+    draft: &Draft,
+) -> Result<(), W::Error> {
+    let Some(shape) = shape(slot) else { return signal::publish(window, slot, draft) };
     // The raw payload must be seen before the head. Pairs with the acquire in `flagged::poll`.
     slot.order_writes(window)?;
-    announce(shape)
+    flagged::write_empty(shape, window, slot, draft.len as u32 | RAW)
 }
 
 #[inline(always)]

@@ -20,6 +20,11 @@ pub(super) fn write<W: Window>(
     if offset + data.len() < draft.len {
         return Ok(());
     }
+    publish(window, slot, draft)
+}
+
+#[inline(always)]
+pub(super) fn publish<W: Window>(window: &W, slot: &Slot, draft: &Draft) -> Result<(), W::Error> {
     window.store(slot.head + VALUE, draft.value)?;
     window.store(slot.head + LEN, draft.len as u32)?;
     // The payload, value and length must be seen before the epoch. Pairs with `poll`'s acquire.

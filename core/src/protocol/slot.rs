@@ -131,6 +131,35 @@ impl Slot {
         }
     }
 
+    /// Whether a payload may lie unchanged at the start of the body, with a proof that does not
+    /// depend on its bytes.
+    pub(crate) fn takes_raw<P: Choice>(&self, choice: P) -> bool {
+        match choice.protocol() {
+            Protocol::Signal => true,
+            Protocol::Auto => !auto::uses_sentinel(self),
+            _ => false,
+        }
+    }
+
+    /// Whether `message` is such a payload. All of it has then arrived before its head.
+    pub(crate) fn holds_raw<P: Choice>(&self, choice: P, message: Message) -> bool {
+        self.takes_raw(choice)
+            && (choice.protocol() == Protocol::Signal || message.value == auto::RAW)
+    }
+
+    /// Publishes the payload that lies in the body of a slot that [takes it raw](Self::takes_raw).
+    pub(crate) fn publish_raw<P: Choice, W: Window>(
+        &self,
+        choice: P,
+        window: &W,
+        draft: &Draft,
+    ) -> Result<(), W::Error> {
+        match choice.protocol() {
+            Protocol::Auto => auto::publish_raw(window, self, draft),
+            _ => signal::publish(window, self, draft),
+        }
+    }
+
     /// The message, once its head has arrived.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll<P: Choice, W: Window>(&self, choice: P, window: &W) -> Found<Message, W> {

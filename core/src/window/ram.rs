@@ -68,7 +68,7 @@ impl<'a> Ram<'a> {
     /// # Safety
     ///
     /// The bytes must stay mapped for `'a`, and writable if the window is written. Meanwhile this
-    /// program may touch them only through windows or 32-bit atomics.
+    /// program may touch them only through windows, 32-bit atomics, or the slices that a link lends.
     #[inline]
     pub unsafe fn from_raw(base: *mut u8, size: usize) -> Self {
         Self { span: Span::new(base, size), memory: PhantomData }

@@ -104,7 +104,7 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
         self.wait.set_timeout(timeout);
     }
 
-    /// The core's sender and the wait policy, for reservations and everything else.
+    /// The core's sender and the wait policy, for everything else.
     pub fn parts(&mut self) -> (&mut link::Sender<W, P>, &mut (impl Wait + use<W, P>)) {
         (&mut self.inner, &mut self.wait)
     }
@@ -183,10 +183,10 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
 
     /// Receives the next message into a new vector.
     pub fn recv_vec(&mut self) -> Result<Vec<u8>> {
-        let mut message = self.inner.incoming(&mut self.wait)?;
+        let mut message = self.incoming()?;
         let mut data = vec![0; message.len()];
-        message.read(0, &mut data, &mut self.wait)?;
-        message.release(&mut self.wait)?;
+        message.read(0, &mut data)?;
+        message.release()?;
         Ok(data)
     }
 
@@ -200,7 +200,7 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
         self.wait.set_timeout(timeout);
     }
 
-    /// The core's receiver and the wait policy, to read a message that is still arriving.
+    /// The core's receiver and the wait policy, for everything else.
     pub fn parts(&mut self) -> (&mut link::Receiver<W, P>, &mut (impl Wait + use<W, P>)) {
         (&mut self.inner, &mut self.wait)
     }

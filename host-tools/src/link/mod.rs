@@ -3,9 +3,11 @@
 mod attaching;
 mod format;
 mod halves;
+mod in_place;
 mod nonblocking;
 mod options;
 
 pub use attaching::Attaching;
 pub use halves::{Receiver, Sender};
+pub use in_place::Incoming;
 pub use options::Options;
