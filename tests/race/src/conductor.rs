@@ -76,6 +76,8 @@ pub fn run(rounds: usize, only: &str, other: Option<PathBuf>) -> Result<()> {
     if other.is_some() {
         let mut seen = BTreeSet::new();
         rows.retain(|row| seen.insert(row.title()));
+        // Older commits cannot work in place, so that row is raced only if it is asked for.
+        rows.retain(|row| row.op != "in-place" || !only.is_empty());
         rows = rows.into_iter().map(|row| Row { against: &["other"], goal: None, ..row }).collect();
     }
     rows.retain(|row| {

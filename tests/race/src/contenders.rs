@@ -1,5 +1,6 @@
 //! dataflag with its default settings, its single protocols, and the floor.
 
+use crate::in_place::{self, Link};
 use crate::measure::{channel::Duplex, floor::Floor, player::Contender};
 use crate::rank::{self, Collectives};
 use anyhow::Result;
@@ -33,6 +34,11 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
         "rtrb" => return crate::peers::play_rtrb(folder),
         #[cfg(feature = "peers")]
         "iceoryx2" => Box::new(crate::peers::Iceoryx::open(folder, rank)?),
+        #[cfg(feature = "peers")]
+        "iceoryx2-loaned" => {
+            return in_place::play(crate::peers::Iceoryx::open(&path, rank)?, folder, rank);
+        }
+        "one-slot" => return in_place::play(Link::open(&path, side)?, folder, rank),
         "floor" | "shared-line" => {
             Mapped::create(&path, Floor::SIZE, |_| Ok(()))?;
             let floor = Floor::new(Mapped::open(&path)?, side, Backoff::new(None));

@@ -5,6 +5,7 @@
 
 mod conductor;
 mod contenders;
+mod in_place;
 #[cfg(feature = "peers")]
 mod mpi;
 mod pair;

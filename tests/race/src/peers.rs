@@ -1,5 +1,6 @@
 //! iceoryx2 between processes, and rtrb between threads. Both are polled without pause.
 
+use crate::in_place::{self, Lender};
 use crate::{measure::channel::Channel, rank};
 use anyhow::Result;
 use dataflag::{Error, ErrorKind};
@@ -52,6 +53,24 @@ impl Channel for Iceoryx {
             if let Some(sample) = self.subscriber.receive().map_err(failed)? {
                 buf.copy_from_slice(sample.payload());
                 return Ok(());
+            }
+        }
+    }
+}
+
+impl Lender for Iceoryx {
+    fn send(&mut self, size: usize, number: u64) -> Result<()> {
+        let mut sample = self.publisher.loan_slice_uninit(size).map_err(failed)?;
+        in_place::fill(sample.payload_mut(), number);
+        // SAFETY: `fill` has written every byte.
+        unsafe { sample.assume_init() }.send().map_err(failed)?;
+        Ok(())
+    }
+
+    fn recv(&mut self, size: usize, number: u64) -> Result<()> {
+        loop {
+            if let Some(sample) = self.subscriber.receive().map_err(failed)? {
+                return in_place::check(sample.payload(), size, number);
             }
         }
     }

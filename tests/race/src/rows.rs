@@ -32,6 +32,7 @@ pub fn rows() -> Vec<Row> {
     {
         rows.push(row("pingpong", size, "dataflag", ALL_PEERS, Some(goal)));
     }
+    rows.push(row("in-place", K * K, "one-slot", &["iceoryx2-loaned"], Some(1.0)));
     for size in [8, 56] {
         rows.push(row("pingpong", size, "dataflag", &["floor"], Some(1.15)));
         rows.push(row("pingpong", size, "dataflag", &["shared-line"], None));

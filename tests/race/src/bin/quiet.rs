@@ -133,22 +133,32 @@ fn start(program: &Path, arguments: &[&str], input: Stdio) -> Result<Child> {
 fn conduct(other: &Path, only: &str) -> Result<()> {
     let folder = PathBuf::from(format!("/dev/shm/dataflag-quiet-{}", std::process::id()));
     fs::create_dir(&folder)?;
-    let result = print_rows(&env::current_exe()?, other, &format!("{}/link", folder.display()), only);
+    let result =
+        print_rows(&env::current_exe()?, other, &format!("{}/link", folder.display()), only);
     fs::remove_dir_all(&folder)?;
     result
 }
 
 fn print_rows(this: &Path, other: &Path, link: &str, only: &str) -> Result<()> {
     println!("{:<48} {:>9} {:>9} {:>9} {:>9}", "", "dataflag", "release", "pipe", "over pipe");
-    for (busy, (quiet, count)) in [false, true].into_iter().flat_map(|busy| QUIET.map(|row| (busy, row))) {
+    for (busy, (quiet, count)) in
+        [false, true].into_iter().flat_map(|busy| QUIET.map(|row| (busy, row)))
+    {
         let kind = if busy { "mean delay, busy cores," } else { "median delay" };
         let title = format!("{kind} after {} ms, in us", quiet / 1000);
         if title.contains(only) {
             let contenders = [(this, link), (other, link), (this, "-")];
-            let [ours, theirs, pipe] = beside_busy_threads(busy, || delays(contenders, quiet, count))?.map(|mut delays| {
-                delays.sort_by(f64::total_cmp);
-                if busy { delays.iter().sum::<f64>() / delays.len() as f64 } else { delays[delays.len() / 2] }
-            });
+            let [ours, theirs, pipe] =
+                beside_busy_threads(busy, || delays(contenders, quiet, count))?.map(
+                    |mut delays| {
+                        delays.sort_by(f64::total_cmp);
+                        if busy {
+                            delays.iter().sum::<f64>() / delays.len() as f64
+                        } else {
+                            delays[delays.len() / 2]
+                        }
+                    },
+                );
             println!("{title:<48} {ours:>9.1} {theirs:>9.1} {pipe:>9.1} {:>9.2}", ours / pipe);
         }
     }
@@ -159,7 +169,9 @@ fn print_rows(this: &Path, other: &Path, link: &str, only: &str) -> Result<()> {
     ] {
         if title.contains(only) {
             let most = |program| -> Result<f64> {
-                Ok(numbers(start(program, arguments, Stdio::null())?)?.into_iter().fold(0.0, f64::max))
+                Ok(numbers(start(program, arguments, Stdio::null())?)?
+                    .into_iter()
+                    .fold(0.0, f64::max))
             };
             println!("{title:<48} {:>9.1} {:>9.1}", most(this)?, most(other)?);
         }
