@@ -110,11 +110,7 @@ fn a_disk_without_room_leaves_no_half_made_window() {
     dir.run("init small --slots 1 --slot-size 8").ok();
     let small = dir.read("small");
     for window in ["w", "small"] {
-        let script = format!("ulimit -f 64; exec \"$0\" init {window}");
-        let mut shell = std::process::Command::new("sh");
-        dir.spawn(shell.args(["-c", &script, env!("CARGO_BIN_EXE_dataflag")]))
-            .end()
-            .fails(1, "too large");
+        dir.shell(&format!("ulimit -f 32; exec $0 init {window}")).fails(1, "too large");
     }
     assert!(dir.names() == ["small"] && dir.read("small") == small);
 }

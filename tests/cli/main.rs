@@ -6,6 +6,8 @@ mod bad_input;
 #[cfg(target_os = "linux")]
 mod faults;
 #[cfg(target_os = "linux")]
+mod nccl_tests;
+#[cfg(target_os = "linux")]
 mod outputs;
 mod reports;
 mod support;

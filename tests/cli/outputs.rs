@@ -1,14 +1,9 @@
 //! No command destroys a user's data, or loses it without a word.
 
-use crate::support::{Dir, Ended, Process, noise, until};
+use crate::support::{Dir, Process, noise, until};
 use rustix::process::{Pid, Signal, kill_process};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::{fs, process::Command};
-
-/// Runs a line of shell, in which `$0` is the command.
-fn shell(dir: &Dir, script: &str) -> Ended {
-    dir.spawn(Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_dataflag")])).end()
-}
 
 fn drafts(dir: &Dir) -> Vec<String> {
     dir.names().into_iter().filter(|name| name.ends_with(".partial")).collect()
@@ -65,7 +60,7 @@ fn a_result_that_does_not_fit_leaves_the_old_file() {
     let dir = Dir::new();
     dir.run("bench pingpong -b 8 -e 64 -n 10 -w 1 -J r.json").ok();
     dir.write("old.svg", b"precious");
-    shell(&dir, "ulimit -f 1; exec $0 plot r.json -o old.svg").fails(1, "too large");
+    dir.shell("ulimit -f 1; exec $0 plot r.json -o old.svg").fails(1, "too large");
     assert_eq!(dir.read("old.svg"), b"precious");
     assert_eq!(dir.names(), ["old.svg", "r.json"]);
 }
@@ -97,11 +92,11 @@ fn no_output_flag_replaces_a_window() {
 #[test]
 fn a_closed_stream_is_an_error() {
     let dir = Dir::new();
-    shell(&dir, "$0 recv w >&-").fails(1, "stdout: it is closed");
-    shell(&dir, "$0 recv w 1</dev/null").fails(1, "stdout: it is closed");
-    shell(&dir, "$0 send w <&-").fails(1, "stdin: it is closed");
-    shell(&dir, "$0 init w >&-").fails(1, "stdout: it is closed");
-    shell(&dir, "$0 dump w -o - >&-").fails(1, "stdout: it is closed");
+    dir.shell("$0 recv w >&-").fails(1, "stdout: it is closed");
+    dir.shell("$0 recv w 1</dev/null").fails(1, "stdout: it is closed");
+    dir.shell("$0 send w <&-").fails(1, "stdin: it is closed");
+    dir.shell("$0 init w >&-").fails(1, "stdout: it is closed");
+    dir.shell("$0 dump w -o - >&-").fails(1, "stdout: it is closed");
 }
 
 #[test]
@@ -136,7 +131,7 @@ fn qualify_can_be_interrupted_whatever_its_times() {
 #[test]
 fn the_first_process_of_a_container_ends_on_request() {
     let dir = Dir::new();
-    if shell(&dir, "unshare -Urpf true").code != Some(0) {
+    if dir.shell("unshare -Urpf true").code != Some(0) {
         // Past the harness, which would hide it.
         let note = b"NOT RUN: the test as process 1, since namespaces are not permitted here\n";
         return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();

@@ -84,6 +84,11 @@ impl Dir {
         process.end()
     }
 
+    /// Runs a line of shell, in which `$0` is the command.
+    pub(crate) fn shell(&self, script: &str) -> Ended {
+        self.spawn(Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_dataflag")])).end()
+    }
+
     /// Starts `send w` on stdin, and waits until a first byte has reached the file `out`.
     pub(crate) fn start_stream(&self, flags: &str) -> [Process; 2] {
         let _ = fs::remove_file(self.path("out"));

@@ -1,27 +1,30 @@
 //! `dataflag plot`.
 
 mod chart;
+mod results;
+mod row;
+mod table;
 
 use crate::error::bail;
-use crate::{files, outfile, output};
-use anyhow::{Context, Result};
+use crate::{outfile, output};
+use anyhow::Result;
 use chart::{Line, Point};
-use serde::Deserialize;
+use results::read;
+use row::Row;
 use std::{path::Path, path::PathBuf};
 
-/// The largest results file, and the most lines that a legend can tell apart.
-const MAX_FILE: u64 = 64 << 20;
+/// The most lines that a legend can tell apart.
 const MAX_LINES: usize = 24;
 
-/// Indices into [`Entry::traits`]. The algorithm is last and starts no new line, since `auto`
+/// Indices into [`Row::traits`]. The algorithm is last and starts no new line, since `auto`
 /// changes it with the size.
 const PROTOCOL: usize = 1;
 const ALGO: usize = 6;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Files that `bench -J` or `bench --json` wrote
-    #[arg(value_name = "RESULTS.json", required = true)]
+    /// Results of `bench` or of nccl-tests: JSON, or the table of a collective
+    #[arg(value_name = "RESULTS", required = true)]
     results: Vec<PathBuf>,
     /// The SVG file to write [default: stdout]
     #[arg(short, long, value_name = "OUT.svg")]
@@ -31,33 +34,12 @@ pub(crate) struct Args {
     title: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Document {
-    results: Vec<Entry>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entry {
-    op: String,
-    protocol: String,
-    algo: String,
-    ranks: Option<u64>,
-    #[serde(rename = "type")]
-    element: String,
-    redop: String,
-    root: Option<i64>,
-    size: f64,
-    time_us: Option<f64>,
-    algbw: Option<f64>,
-}
-
-impl Entry {
+impl Row {
     /// The words that may tell its line from others, with [`PROTOCOL`] and [`ALGO`] among them.
     fn traits(&self) -> [String; 7] {
         let ranks =
             self.ranks.map(|ranks| format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" }));
-        let root = self.root.filter(|&root| root >= 0).map(|root| format!("root {root}"));
+        let root = self.root.0.filter(|&root| root >= 0.0).map(|root| format!("root {root}"));
         let redop = if self.redop == "none" { "" } else { &self.redop };
         let [ranks, root] = [ranks, root].map(Option::unwrap_or_default);
         [&self.op, &self.protocol, &ranks, &self.element, redop, &root, &self.algo]
@@ -73,10 +55,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     args.output.as_deref().map_or(Ok(()), outfile::check)?;
     // Each line's traits, the file that it is from, and its points.
     let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();
+    let mut left_out = Vec::new();
     for path in &args.results {
-        for entry in read(path)? {
-            let Some(point) = Point::new(entry.size, entry.time_us, entry.algbw) else { continue };
-            let traits = entry.traits();
+        let rows = read(path)?;
+        let point = |row: &Row| Point::new(row.size.0?, row.time_us.0, row.algbw.0);
+        if let Some(first) = rows.iter().position(|row| point(row).is_none()) {
+            let count = rows.iter().filter(|row| point(row).is_none()).count();
+            left_out.push(format!(
+                "{}: left out {count} of {} rows, from row {} on, for want of a size or a time above 0",
+                path.display(),
+                rows.len(),
+                first + 1
+            ));
+        }
+        for row in &rows {
+            let Some(point) = point(row) else { continue };
+            let traits = row.traits();
             match lines.iter_mut().find(|line| line.0[..ALGO] == traits[..ALGO] && line.1 == path) {
                 Some(line) => {
                     if line.0[ALGO] != traits[ALGO] {
@@ -91,10 +85,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             }
         }
     }
-    let Some((first, ..)) = lines.first() else {
+    if lines.is_empty() {
         bail!(Io, "nothing to plot: no result has both a size and a time (sim: gives only counts)");
-    };
+    }
+    left_out.iter().for_each(output::say);
 
+    let first = &lines[0].0;
     let shared = |index: usize| lines.iter().all(|line| line.0[index] == first[index]);
     let words = |traits: &[String; 7], wanted: &dyn Fn(usize) -> bool| {
         let picked = (0..7).filter(|&index| wanted(index) && !traits[index].is_empty());
@@ -115,15 +111,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let svg = chart::draw(&title, lines.iter().map(line).collect())?;
     let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
     outfile::write(path, svg.as_bytes())
-}
-
-fn read(path: &Path) -> Result<Vec<Entry>> {
-    let text = files::read(path, MAX_FILE + 1)?;
-    if text.len() as u64 > MAX_FILE {
-        bail!(Io, "{} is larger than 64 MiB", path.display());
-    }
-    let document = serde_json::from_slice::<Document>(&text);
-    Ok(document.with_context(|| format!("{} holds no results of bench", path.display()))?.results)
 }
 
 /// At most `len` characters of `text`, with those that XML cannot hold spelled out.

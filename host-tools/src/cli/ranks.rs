@@ -10,15 +10,11 @@ use anyhow::{Context, Result};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 /// How long the other ranks get to say what they saw, once one has failed.
 const GRACE: Duration = Duration::from_millis(500);
-
-/// Held by a rank that removes the files of a supervisor that was killed.
-static CLEANING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -30,6 +26,11 @@ pub(crate) struct RankArgs {
 }
 
 impl RankArgs {
+    /// Whether this process is a rank, and not the supervisor.
+    pub(crate) fn is_rank(&self) -> bool {
+        self.as_rank.is_some()
+    }
+
     /// Runs `work(rank, window)` in each of `ranks` processes, after `prepare(window)` in this one.
     ///
     /// `window` is `chosen`, or else a temporary name. If it did not exist, it is removed after.
@@ -41,16 +42,15 @@ impl RankArgs {
         work: impl FnOnce(usize, &Path) -> Result<()>,
     ) -> Result<()> {
         if let (Some(rank), Some(window)) = (self.as_rank, &self.as_rank_in) {
-            die_with_supervisor(chosen.is_none().then(|| window.clone()));
+            die_with_supervisor();
             crate::measure::machine::pin(rank, ranks);
-            let result = work(rank, window);
-            // If the files are being removed, which may be why the work failed, let that finish.
-            drop(CLEANING.lock());
-            return result;
+            return work(rank, window);
         }
         let interrupt = Interrupt::catch()?;
-        let scratch = Scratch::new(chosen)?;
+        let mut scratch = Scratch::new(chosen)?;
         prepare(&scratch.window)?;
+        #[cfg(target_os = "linux")]
+        scratch.unlink()?;
         let mut children = Children(Vec::new());
         for rank in 0..ranks {
             interrupt.check()?;
@@ -61,15 +61,10 @@ impl RankArgs {
 }
 
 /// Ends this rank when its stdin closes, which it does however the supervisor ends.
-fn die_with_supervisor(temporary: Option<PathBuf>) {
-    thread::spawn(move || {
+fn die_with_supervisor() {
+    thread::spawn(|| {
         // Whatever fails here, the process is about to end.
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        let _cleaning = CLEANING.lock();
-        if let Some(window) = temporary {
-            let _ = fs::remove_file(&window);
-            let _ = window.parent().map(fs::remove_dir);
-        }
         std::process::exit(3);
     });
 }
@@ -78,7 +73,9 @@ fn die_with_supervisor(temporary: Option<PathBuf>) {
 struct Scratch {
     window: PathBuf,
     remove: bool,
-    _folder: Option<tempfile::TempDir>,
+    folder: Option<tempfile::TempDir>,
+    /// The open file that `window` leads to, once it has no other name.
+    _unlinked: Option<fs::File>,
 }
 
 impl Scratch {
@@ -87,7 +84,8 @@ impl Scratch {
             return Ok(Self {
                 window: window.into(),
                 remove: window.symlink_metadata().is_err(),
-                _folder: None,
+                folder: None,
+                _unlinked: None,
             });
         }
         // Shared memory is never written back to a disk, which would disturb the timing.
@@ -95,7 +93,29 @@ impl Scratch {
         let in_memory = env::var_os("TMPDIR").is_none().then(|| make("/dev/shm".as_ref()).ok());
         let folder = in_memory.flatten().map_or_else(|| make(&env::temp_dir()), Ok);
         let folder = folder.context("cannot make a temporary directory")?;
-        Ok(Self { window: folder.path().join("window"), remove: false, _folder: Some(folder) })
+        Ok(Self {
+            window: folder.path().join("window"),
+            remove: false,
+            folder: Some(folder),
+            _unlinked: None,
+        })
+    }
+
+    /// Takes the name from a temporary window, so that not even a kill of every process leaves it
+    /// behind. The ranks inherit a descriptor, and open the window through that.
+    #[cfg(target_os = "linux")]
+    fn unlink(&mut self) -> io::Result<()> {
+        use std::os::fd::AsRawFd;
+        if self.folder.is_none() {
+            return Ok(());
+        }
+        let file = fs::File::open(&self.window)?;
+        let inherited = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        if inherited.exists() {
+            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
+            *self = Self { window: inherited, remove: false, folder: None, _unlinked: Some(file) };
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The flags of `dataflag bench`.
 
+use super::{memory, nccl::NeutralArgs};
 use crate::error::{bail, usage};
 use crate::{measure::record::Effort, parse, ranks::RankArgs, window::GuaranteeArgs};
 use anyhow::Result;
@@ -9,7 +10,7 @@ use dataflag::window::{Guarantees, Spec};
 use std::{path::PathBuf, time::Duration};
 
 /// The largest size, and the most sizes, that a sweep may have.
-const MAX_SIZE: usize = 4 << 30;
+const MAX_SIZE: u64 = 4 << 30;
 const MAX_SIZES: usize = 10_000;
 
 const OPS: &str = "pingpong sendrecv all_reduce all_gather reduce_scatter alltoall alltoallv \
@@ -19,6 +20,12 @@ fn op(text: &str) -> Result<&'static str, String> {
     parse::name(text, &OPS.split(' ').map(|op| (op, op)).collect::<Vec<_>>())
 }
 
+/// As in nccl-tests, 0 turns the timeout off.
+fn timeout(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    parse::duration(text).map(|time| if time.is_zero() { YEAR } else { time })
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// pingpong, sendrecv, all_reduce, all_gather, reduce_scatter, alltoall, alltoallv, broadcast,
@@ -26,11 +33,11 @@ pub(crate) struct Args {
     #[arg(value_parser = op)]
     pub op: &'static str,
     /// The smallest size [default: 8]
-    #[arg(short = 'b', long, value_name = "BYTES", value_parser = parse::size::<usize>)]
-    pub minbytes: Option<usize>,
-    /// The largest size [default: 1M]
-    #[arg(short = 'e', long, value_name = "BYTES", value_parser = parse::size::<usize>)]
-    pub maxbytes: Option<usize>,
+    #[arg(short = 'b', long, value_name = "BYTES", value_parser = parse::size::<u64>)]
+    pub minbytes: Option<u64>,
+    /// The largest size; it is lowered to what the memory holds [default: 1M]
+    #[arg(short = 'e', long, value_name = "BYTES", value_parser = parse::size::<u64>)]
+    pub maxbytes: Option<u64>,
     /// The factor from one size to the next [default: 2]
     #[arg(short = 'f', long, value_name = "N", value_parser = parse::count::<usize>)]
     pub stepfactor: Option<usize>,
@@ -49,8 +56,8 @@ pub(crate) struct Args {
     /// How many ranks, each a process [default: 2]
     #[arg(short = 'g', long, alias = "ngpus", value_name = "N", value_parser = parse::count::<usize>)]
     pub ranks: Option<usize>,
-    /// The longest wait for a peer, such as 500ms or 2s
-    #[arg(short = 'T', long, value_name = "TIME", value_parser = parse::duration)]
+    /// The longest wait for a peer, such as 500ms or 2s; 0 is no limit
+    #[arg(short = 'T', long, value_name = "TIME", value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// Also write the results to a file, as JSON
     #[arg(short = 'J', long = "output_file", alias = "output-file", value_name = "FILE")]
@@ -78,6 +85,8 @@ pub(crate) struct Args {
     pub guarantees: GuaranteeArgs,
     #[command(flatten)]
     pub processes: RankArgs,
+    #[command(flatten)]
+    _neutral: NeutralArgs,
 }
 
 /// The flags that only collectives take.
@@ -155,9 +164,12 @@ impl Args {
     pub(crate) fn sizes(&self) -> Result<Vec<usize>> {
         let min = self.minbytes.unwrap_or(8.min(self.maxbytes.unwrap_or(8)));
         let max = self.maxbytes.unwrap_or(min.max(1 << 20));
-        if min > max || max > MAX_SIZE {
-            bail!(Usage, "-b {min} and -e {max} must ascend, and be at most {MAX_SIZE}");
+        if min > max {
+            bail!(Usage, "-b {min} and -e {max} must ascend");
         }
+        let limit = self.size_limit();
+        let lowered = max > limit;
+        let [min, max] = [min, max].map(|size| size.min(limit) as usize);
         // As in nccl-tests, a factor above 1 wins, and 1 leaves it to the step.
         let next = |&size: &usize| match (self.stepfactor, self.stepbytes) {
             (Some(factor @ 2..), _) => size.checked_mul(factor).map(|next| next.max(1)),
@@ -170,7 +182,21 @@ impl Args {
         if sizes.len() > MAX_SIZES {
             bail!(Usage, "a sweep can have at most {MAX_SIZES} sizes; take larger steps");
         }
+        if lowered && !self.processes.is_rank() {
+            crate::output::say(format_args!("sizes end at {limit} B: larger ones would not fit"));
+        }
         Ok(sizes)
+    }
+
+    /// The largest size whose buffers fit, as a power of two.
+    fn size_limit(&self) -> u64 {
+        let buffers = if self.op == "pingpong" { 4 } else { 2 };
+        let limit = match self.window {
+            // The simulator keeps every rank in one process.
+            Some(Spec::Sim) => memory::buffer_limit(buffers * self.ranks(), 1),
+            _ => memory::buffer_limit(buffers, self.ranks()),
+        };
+        1 << limit.clamp(1, MAX_SIZE.min(usize::MAX as u64 / 8)).ilog2()
     }
 
     /// Whether `--protocol` has this `name`.

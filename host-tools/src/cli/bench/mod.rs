@@ -12,8 +12,10 @@ mod driver;
 mod gpu;
 mod groups;
 mod links;
+mod memory;
 mod meter;
 mod moe;
+mod nccl;
 mod pingpong;
 mod table;
 

@@ -3,6 +3,7 @@
 use crate::bench::data::{Pattern, Sample, random};
 use dataflag::group::{Dispatch, Float, Group, Origin, Routing, Type, part};
 use dataflag::{Error, ErrorKind, Result, core::group::Combine, window::HostWindow};
+use std::collections::HashMap;
 
 /// The shape of an expert layer, as the flags of `moe` give it.
 #[derive(Clone, Copy, Debug)]
@@ -181,11 +182,14 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
         for (origin, row) in self.origins.iter().zip(self.rows.chunks(hidden)) {
             wrong += self.data.wrong(Self::start(origin.rank, origin.token, iteration), row);
         }
+        // Weights are eighths, so few sums occur.
+        let mut scaled = HashMap::new();
         for (token, (out, weights)) in
             self.out.chunks(hidden).zip(self.weights.chunks(top_k)).enumerate()
         {
             let weight = f64::from(weights.iter().sum::<f32>());
-            let expected = Pattern::new(|index| weight * value(index));
+            let expected = (scaled.entry(weight.to_bits()))
+                .or_insert_with(|| Pattern::new(|index| weight * value(index)));
             wrong += expected.wrong(Self::start(self.rank, token, iteration), out);
         }
         wrong

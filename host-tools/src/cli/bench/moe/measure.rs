@@ -104,7 +104,8 @@ impl Bench<'_> {
         let mut baseline = Baseline::new(spare, geometry, rank);
         // The counted run has used the first epoch.
         baseline.epoch = 1;
-        let [warmup, timed] = self.effort.rounds(20);
+        // Ranks that share a core take turns, so they get fewer iterations.
+        let [warmup, timed] = self.effort.rounds((40 / groups.ranks).clamp(3, 20));
         let [mut total, mut dispatch, mut combine, mut first] = [1; 4].map(Latencies::new);
         let mut wrong = 0;
         for iteration in 1..=warmup.saturating_add(timed) {
