@@ -72,6 +72,10 @@ pub enum Error<E = Infallible> {
         /// The bytes of it that are still to be read.
         rest: usize,
     },
+    /// The wait policy cannot tell whether the peer is alive. On a host, this process has closed its
+    /// descriptor of the window's file and cannot open another. The call can be made again, unless it
+    /// ended a group.
+    WatchFailed,
 }
 
 impl<E> Error<E> {
@@ -89,6 +93,7 @@ impl<E> Error<E> {
             Self::NoImmediate(protocol) => Error::NoImmediate(protocol),
             Self::Timeout(stall) => Error::Timeout(stall),
             Self::Cancelled => Error::Cancelled,
+            Self::WatchFailed => Error::WatchFailed,
             Self::Closed => Error::Closed,
             Self::Broken { fault, consumed } => Error::Broken { fault, consumed },
             Self::NotInPlace => Error::NotInPlace,
@@ -126,6 +131,9 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
             }
             Self::Timeout(stall) => write!(f, "timed out waiting for {stall}"),
             Self::Cancelled => f.write_str("cancelled"),
+            Self::WatchFailed => {
+                f.write_str("cannot tell whether the peer is alive: its lock is out of reach")
+            }
             Self::Closed => f.write_str("the sender closed the link"),
             Self::Broken { fault, consumed: 0 } => fault.fmt(f),
             Self::Broken { fault, consumed } => {

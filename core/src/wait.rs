@@ -11,6 +11,8 @@ pub enum Stop {
     Cancelled,
     /// The peer is known to be dead. What it sent before is still delivered.
     PeerGone,
+    /// The policy can no longer tell whether the peer is alive.
+    WatchFailed,
 }
 
 /// A wait policy: a deadline, and what to do until then.

@@ -121,7 +121,9 @@ impl Error {
                 | CoreError::Timeout(_)
                 | CoreError::Closed => ErrorKind::Peer,
                 CoreError::Cancelled => ErrorKind::Cancelled,
-                CoreError::Window(_) | CoreError::Header(_) => ErrorKind::Io,
+                CoreError::Window(_) | CoreError::Header(_) | CoreError::WatchFailed => {
+                    ErrorKind::Io
+                }
                 _ => ErrorKind::Usage,
             },
         }

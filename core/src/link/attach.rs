@@ -205,6 +205,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 Ok(()) => stop = wait.pause(round),
                 Err(Stop::Timeout) => return Err(Error::Timeout(self.stall())),
                 Err(Stop::Cancelled) => return Err(Error::Cancelled),
+                Err(Stop::WatchFailed) => return Err(Error::WatchFailed),
                 Err(Stop::PeerGone) => return Err(broken(Fault::PeerGone)),
             }
             round = round.saturating_add(1);

@@ -129,6 +129,7 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
                 Error::Timeout(Stall { peer: self.side.other(), awaited })
             }
             (Stop::Timeout, Err(error)) => Error::Window(error),
+            (Stop::WatchFailed, _) => Error::WatchFailed,
             _ => Error::Cancelled,
         }
     }

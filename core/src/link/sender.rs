@@ -227,8 +227,10 @@ impl<W: Window, P: Choice> Sender<W, P> {
     /// The error for a wait that its policy stopped. A timeout names the oldest pending message.
     #[cold]
     fn stop_error(&self, stop: Stop) -> Error<W::Error> {
-        if stop != Stop::Timeout {
-            return Error::Cancelled;
+        match stop {
+            Stop::Timeout => {}
+            Stop::WatchFailed => return Error::WatchFailed,
+            _ => return Error::Cancelled,
         }
         let ring = &self.half.ring;
         let slot = ring.index_after(ring.slots() - self.half.pending as u16);

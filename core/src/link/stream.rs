@@ -14,7 +14,7 @@ impl<E: core::fmt::Debug + Display> embedded_io::Error for Error<E> {
             Self::Broken { fault: Fault::Corrupt, .. } | Self::Header(_) => ErrorKind::InvalidData,
             Self::Broken { .. } => ErrorKind::ConnectionReset,
             // Callers retry `Interrupted`, which would ignore a cancellation for ever.
-            Self::Cancelled | Self::Window(_) => ErrorKind::Other,
+            Self::Cancelled | Self::Window(_) | Self::WatchFailed => ErrorKind::Other,
             _ => ErrorKind::InvalidInput,
         }
     }

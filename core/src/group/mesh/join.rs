@@ -157,6 +157,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             match paused {
                 Ok(()) => paused = wait.pause(round),
                 Err(Stop::Cancelled) => return Err(crate::Error::Cancelled.into()),
+                Err(Stop::WatchFailed) => return Err(crate::Error::WatchFailed.into()),
                 Err(_) => {
                     let rank = self.missing().next().unwrap_or(self.header.rank);
                     return Err(Error::NotJoined { rank, missing: self.missing().count() });

@@ -18,6 +18,7 @@ use core::ops::Range;
 pub(in crate::group) enum Halt<E> {
     Window(E),
     Failed,
+    WatchFailed,
 }
 
 impl<E> From<E> for Halt<E> {
@@ -130,6 +131,7 @@ impl<'a, W: Window, P: Choice, T: Watch> Operation<'a, W, P, T> {
                 let failure = self.member.abandon(self.peers);
                 Err(match halt {
                     Halt::Window(error) => Error::window(error),
+                    Halt::WatchFailed => crate::Error::WatchFailed.into(),
                     Halt::Failed => Error::Failed(failure),
                 })
             }

@@ -130,6 +130,7 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
             (State::Stopped(Stop::Cancelled), ..) => {
                 return Err(self.blame(self.member.rank, Cause::Abandoned));
             }
+            (State::Stopped(Stop::WatchFailed), ..) => return Err(Halt::WatchFailed),
             // A policy that knows of a death but not whose can only mean the rank awaited.
             (State::Stopped(Stop::PeerGone), ..) => {
                 return Err(self.blame(suspect, Cause::Broken(Fault::PeerGone)));
