@@ -10,7 +10,7 @@ pub(super) fn is_claimed(files: &[Option<Backing>; 2], end: u8) -> Option<bool> 
     files.iter().flatten().filter_map(known).max()
 }
 
-/// Whether it is a plain file that no process in view shares, as an emulator would.
+/// Whether it is a plain file that no process in view maps for writing, as an emulator would.
 #[cfg(target_os = "linux")]
 pub(super) fn is_unshared(file: &Backing) -> bool {
     use std::{fs, os::unix::fs::MetadataExt};
@@ -20,7 +20,8 @@ pub(super) fn is_unshared(file: &Backing) -> bool {
     let inode = metadata.ino().to_string();
     let shares = |line: &str| {
         let mut fields = line.split_whitespace();
-        fields.nth(1).is_some_and(|mode| mode.ends_with('s')) && fields.nth(2) == Some(&inode)
+        fields.nth(1).is_some_and(|mode| mode.contains('w') && mode.ends_with('s'))
+            && fields.nth(2) == Some(&inode)
     };
     let mut maps = processes.flatten().filter_map(|entry| fs::read(entry.path().join("maps")).ok());
     file.reveals_death() && !maps.any(|maps| String::from_utf8_lossy(&maps).lines().any(shares))

@@ -26,6 +26,7 @@ use std::{convert::Infallible, fs::File, path::Path, sync::Arc};
 #[derive(Clone, Debug)]
 pub struct Mapped {
     ram: Ram<'static>,
+    read_only: bool,
     map: Arc<Map>,
     /// Set on a peer's inbox, if that peer may sleep.
     ringer: Option<Arc<Ringer>>,
@@ -37,7 +38,6 @@ pub struct Mapped {
 struct Map {
     memory: MmapRaw,
     backing: Backing,
-    read_only: bool,
 }
 
 impl Mapped {
@@ -66,30 +66,28 @@ impl Mapped {
         let size = selection.size_within(metadata.len(), path.display())?;
         let mut options = MmapOptions::new();
         options.offset(selection.offset).len(size);
-        let memory = if selection.read_only {
-            // A private mapping follows the file until it is written, which then harms nothing.
-            // SAFETY: the mapping becomes a raw one at once, so nothing refers to its bytes.
-            unsafe { options.map_copy(file) }.map(MmapRaw::from)
-        } else {
-            options.map_raw(file)
-        };
+        let read_only = selection.read_only;
+        let memory =
+            if read_only { options.map_raw_read_only(file) } else { options.map_raw(file) };
         let memory = memory.map_err(cannot_map())?;
-        // SAFETY: the mapping is writable, is reached through windows only, and lives in `map` for
-        // as long as any copy of `ram`. Those that leave this module borrow the window.
+        // SAFETY: the mapping is reached through windows only, and lives in `map` for as long as any
+        // copy of `ram`. Those that leave this module borrow the window. Unless the mapping is
+        // writable, none leaves and none is written.
         let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
         let backing = Backing::new(path, &metadata, selection.offset);
         Ok(Self {
             ram,
-            map: Arc::new(Map { memory, backing, read_only: selection.read_only }),
+            read_only,
+            map: Arc::new(Map { memory, backing }),
             ringer: None,
             #[cfg(target_arch = "x86_64")]
             bypass: Default::default(),
         })
     }
 
-    /// Whether writes stay in a private copy.
+    /// Whether writes go nowhere.
     pub(super) fn is_read_only(&self) -> bool {
-        self.map.read_only
+        self.read_only
     }
 
     /// Like [`Window::part`], without the means to wake a peer.
@@ -101,7 +99,8 @@ impl Mapped {
         self.ringer = Some(Arc::new(ringer));
     }
 
-    /// The window's address, to register it with a device.
+    /// The window's address, to register it with a device. A write there faults if the window is
+    /// read-only.
     pub fn as_ptr(&self) -> *mut u8 {
         self.ram.as_ptr()
     }
@@ -131,15 +130,26 @@ impl Window for Mapped {
 
     #[inline(always)]
     fn as_ram(&self) -> Option<Ram<'_>> {
-        Some(self.ram)
+        (!self.read_only).then_some(self.ram)
+    }
+
+    #[inline(always)]
+    fn store(&self, offset: usize, word: u32) -> Result<(), Infallible> {
+        self.as_ram().map_or(Ok(()), |ram| ram.store(offset, word))
+    }
+
+    #[inline(always)]
+    fn fill(&self, offset: usize, len: usize, word: u32) -> Result<(), Infallible> {
+        self.as_ram().map_or(Ok(()), |ram| ram.fill(offset, len, word))
     }
 
     #[inline(always)]
     fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
+        let Some(ram) = self.as_ram() else { return Ok(()) };
         #[cfg(target_arch = "x86_64")]
-        return self.bypass.write(self.ram, offset, data);
+        return self.bypass.write(ram, offset, data);
         #[cfg(not(target_arch = "x86_64"))]
-        self.ram.write(offset, data)
+        ram.write(offset, data)
     }
 
     #[inline(always)]
@@ -160,9 +170,7 @@ impl Window for Mapped {
 
     forward_window! { through_ram:
         load(offset: usize) -> u32;
-        store(offset: usize, word: u32) -> ();
         read(offset: usize, buf: &mut [u8]) -> ();
-        fill(offset: usize, len: usize, word: u32) -> ();
         fence() -> ();
         release() -> ();
         acquire() -> ();

@@ -15,7 +15,7 @@ pub struct OpenOptions {
     /// Its size. By default it reaches to the end.
     pub size: Option<usize>,
     /// Whether to open it for reading only, which needs no write permission. Writes then fail, or
-    /// on a file go to a private copy.
+    /// on a file go nowhere.
     pub read_only: bool,
     /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`. By default, the only one.
     pub probe: Option<String>,
