@@ -1,5 +1,6 @@
 //! Making a window file that appears whole or not at all.
 
+use super::allocate::resize;
 use super::name_lock::{NameLock, folder_of, name_hash};
 use super::{Mapped, OpenOptions};
 use crate::{Error, Result};
@@ -43,13 +44,13 @@ impl Mapped {
             return Ok(false);
         }
         let draft = Draft::beside(path).map_err(cannot_create())?;
-        let allocated = allocate(&draft.file, size as u64).or_else(|error| {
+        let allocated = resize(&draft.file, size as u64).or_else(|error| {
             if error.kind() != io::ErrorKind::StorageFull {
                 return Err(error);
             }
             // A killed process may lose its lock a moment before its space.
             thread::sleep(RECLAIM_DELAY);
-            allocate(&draft.file, size as u64)
+            resize(&draft.file, size as u64)
         });
         allocated.map_err(cannot_create())?;
         prepare(&Self::map(&draft.file, path, &OpenOptions::default())?)?;
@@ -61,31 +62,14 @@ impl Mapped {
 
     /// Gives an existing file the length `size`. Nobody may have more than that of it mapped.
     pub(crate) fn resize(path: &Path, size: usize) -> Result<()> {
-        let resize = || {
-            let file = File::options().write(true).open(path)?;
-            let before = file.metadata()?.len();
-            // A full disk leaves the file as long as it was.
-            allocate(&file, size as u64).or_else(|error| file.set_len(before).and(Err(error)))
-        };
-        resize().map_err(Error::io(format!("cannot resize {}", path.display())))
+        let file = File::options().read(true).write(true).open(path);
+        let resized = file.and_then(|file| resize(&file, size as u64));
+        resized.map_err(Error::io(format!("cannot resize {}", path.display())))
     }
 }
 
 fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
-}
-
-/// Sets the length and claims the space, so that a full disk is an error now and no `SIGBUS` later.
-fn allocate(file: &File, size: u64) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size) {
-        Err(rustix::io::Errno::OPNOTSUPP) => {}
-        allocated => return allocated.map_err(io::Error::from).and_then(|()| file.set_len(size)),
-    }
-    let mut file = file;
-    let end = io::Seek::seek(&mut file, io::SeekFrom::End(0))?;
-    io::copy(&mut io::Read::take(io::repeat(0), size.saturating_sub(end)), &mut file)?;
-    file.set_len(size)
 }
 
 /// A file that does not have its name yet.

@@ -16,6 +16,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod allocate;
 mod any;
 #[cfg(target_arch = "x86_64")]
 mod bypass;
