@@ -1,14 +1,22 @@
 //! The link, in one process: on every protocol and window, against the vectors, and against garbage.
 
+#[cfg(target_os = "linux")]
+mod claims;
 mod conformance;
+#[cfg(target_os = "linux")]
+mod deaths;
 mod fabric;
 mod foreign;
+#[cfg(target_os = "linux")]
+mod forked;
 mod garbage;
 mod host;
 mod in_place;
 mod in_place_host;
 mod ram;
 mod rules;
+#[cfg(target_os = "linux")]
+mod space;
 mod support;
 mod vectors;
 #[cfg(target_os = "linux")]

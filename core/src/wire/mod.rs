@@ -30,6 +30,9 @@ pub const fn lock_byte(offset: u64, end: u8) -> u64 {
     1 << 30 | (offset / 4 % 4_194_301) << 8 | end as u64
 }
 
+/// The byte that a process locks while it formats any window of a file. It follows those of all ends.
+pub const LOCK_FORMATTING: u64 = 1 << 30 | 4_194_301 << 8;
+
 /// The bit in which the byte of an end's second lock differs from that of its first. A 32-bit Unix
 /// has no higher one, and on Windows a lock within the file would block reads.
 pub const LOCK_ANNOUNCED: u64 = if cfg!(windows) { 1 << 31 } else { 1 << 30 };

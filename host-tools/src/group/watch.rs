@@ -6,6 +6,7 @@ use crate::{Backoff, settings::Settings};
 use dataflag_core::group::{Layout, Status, Watch};
 use dataflag_core::wait::{Stop, Wait};
 use dataflag_core::{link, wire};
+use std::cell::Cell;
 
 /// A [`Backoff`] that now and then looks at the locks of the ranks that it waits for.
 #[derive(Debug)]
@@ -16,8 +17,10 @@ pub(super) struct Watcher<W> {
     due: bool,
     /// What the last look found, for each rank that it has reached.
     gone: Vec<Option<bool>>,
-    /// This rank's lock. Its open file shows the other ranks' locks, even once it is unlinked.
+    /// This rank's lock. Its handle shows the other ranks' locks, even once it is unlinked.
     claim: Option<Claim>,
+    /// Whether a look at a lock has failed since the last pause.
+    look_failed: Cell<bool>,
     reveals_death: bool,
     rank: usize,
 }
@@ -35,7 +38,16 @@ impl<W: HostWindow> Watcher<W> {
             backoff.set_transport(transport, None);
         }
         let reveals_death = window.backing().as_ref().is_some_and(Backing::reveals_death);
-        Self { backoff, window, due: false, gone: vec![None; ranks], claim, reveals_death, rank }
+        Self {
+            backoff,
+            window,
+            due: false,
+            gone: vec![None; ranks],
+            claim,
+            look_failed: Cell::new(false),
+            reveals_death,
+            rank,
+        }
     }
 
     /// Sleeps on this rank's bell from now on, if every peer has offered to ring it.
@@ -61,8 +73,9 @@ impl<W: HostWindow> Watcher<W> {
     /// Whether a process holds the lock of `rank`, where the window has locks that all can see.
     pub(super) fn is_running(&self, rank: usize) -> Option<bool> {
         let claim = self.claim.as_ref().filter(|_| self.reveals_death)?;
-        // An open file does not see its own lock.
-        Some(rank == self.rank || claim.is_end_locked(rank as u8).ok()?)
+        claim.renew();
+        let look = || claim.is_end_locked(rank as u8).inspect_err(|_| self.look_failed.set(true));
+        Some(rank == self.rank || look().ok()?)
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -72,6 +85,9 @@ impl<W: HostWindow> Watcher<W> {
 
 impl<W: HostWindow> Wait for Watcher<W> {
     fn pause(&mut self, round: u32) -> Result<(), Stop> {
+        if self.look_failed.take() {
+            return Err(Stop::WatchFailed);
+        }
         let paused = self.backoff.pause(round);
         self.due = self.backoff.is_time_to_look();
         if self.due {

@@ -33,13 +33,24 @@ pub struct Attaching<W, P = Protocol> {
 #[derive(Debug)]
 struct Locks {
     /// Held until both halves are gone.
-    _own: Option<Claim>,
+    own: Option<Claim>,
     peer: Option<Claim>,
 }
 
 impl Locks {
-    fn peer_is_dead(&self) -> bool {
-        self.peer.as_ref().is_some_and(|peer| peer.is_locked().is_ok_and(|locked| !locked))
+    /// Ends a wait if the peer is dead, or if its lock cannot be looked at.
+    fn check_peer(&self) -> Result<(), Stop> {
+        match self.peer.as_ref().map_or(Ok(true), Claim::is_locked) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Stop::PeerGone),
+            Err(_) => Err(Stop::WatchFailed),
+        }
+    }
+
+    /// What a wait does now and then.
+    fn watch(&self, watch_peer: bool) -> Result<(), Stop> {
+        self.own.iter().for_each(Claim::renew);
+        if watch_peer { self.check_peer() } else { Ok(()) }
     }
 }
 
@@ -78,7 +89,7 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
                 Some(peer) => Attach::split(window, peer, side, config),
             },
             backing,
-            locks: Arc::new(Locks { _own: own, peer: peer_claim }),
+            locks: Arc::new(Locks { own, peer: peer_claim }),
             peer_was_waiting,
             settings: options.settings.clone(),
         })
@@ -105,14 +116,15 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
                 Err(Stop::Timeout) => {
                     return Err(Error::Link(CoreError::Timeout(self.attach.stall())));
                 }
+                Err(Stop::WatchFailed) => return Err(Error::Link(CoreError::WatchFailed)),
                 Err(_) => return Err(Error::Link(CoreError::Cancelled)),
             }
             round = round.saturating_add(1);
             if looked.elapsed() >= LOOK || stop.is_err() {
                 looked = Instant::now();
                 self.backing.as_ref().map_or(Ok(()), Backing::check_still_there)?;
-                if (self.peer_was_waiting || self.peer_holds_lock()) && self.locks.peer_is_dead() {
-                    stop = Err(Stop::PeerGone);
+                if self.peer_was_waiting || self.peer_holds_lock() {
+                    stop = self.locks.check_peer().and(stop);
                 }
             }
         }
@@ -140,11 +152,7 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
     /// A wait policy that keeps this end's claim alive, and may watch the peer's.
     fn backoff(&self, watch_peer: bool) -> Backoff {
         let locks = self.locks.clone();
-        let watch = move || match watch_peer && locks.peer_is_dead() {
-            true => Err(Stop::PeerGone),
-            false => Ok(()),
-        };
-        let mut backoff = self.settings.backoff().with_watch(watch);
+        let mut backoff = self.settings.backoff().with_watch(move || locks.watch(watch_peer));
         if let Some(transport) = self.window.transport() {
             backoff.set_transport(transport, Some(self.side.other() as usize));
         }

@@ -1,7 +1,7 @@
 //! Formatting windows without harming what they hold.
 
 use super::Options;
-use crate::window::{Claim, HostWindow, Mapped, Memory, Window};
+use crate::window::{Backing, Claim, HostWindow, Mapped, Memory, Window};
 use crate::{Error, ErrorKind, Layout, Result, Side};
 use dataflag_core::Error as CoreError;
 use dataflag_core::link::{self, Header, Status};
@@ -43,18 +43,19 @@ impl Options {
         if self.create(path)? {
             return Ok(());
         }
+        let size = self.layout().window_size();
         let window = Mapped::open(path)?;
-        let (claims, idle) = lock_both_sides(&window, self.overwrite)?;
+        let formatting = Formatting::begin(&[&window], size, self.overwrite)?;
         // A longer file may be a RAM image, of which the window is only the start.
         let whole =
             Header::read(&window).is_ok_and(|old| old.layout.window_size() == window.size());
-        let size = self.layout().window_size();
-        if window.size() < size || whole && idle {
+        if window.size() < size || whole && formatting.idle {
             drop(window);
             Mapped::resize(path, size)?;
         }
-        drop(claims);
-        self.clone().overwrite().format(&Mapped::open(path)?)
+        let window = Mapped::open(path)?;
+        self.check_fits(&window, size)?;
+        self.write_link(&window)
     }
 
     /// Formats any window as a link, which ends any session in it.
@@ -63,7 +64,12 @@ impl Options {
     /// window.
     pub fn format<W: HostWindow>(&self, window: &W) -> Result<()> {
         self.check_fits(window, self.layout().window_size())?;
-        let _claims = lock_both_sides(window, self.overwrite)?;
+        let _formatting =
+            Formatting::begin(&[window], self.layout().window_size(), self.overwrite)?;
+        self.write_link(window)
+    }
+
+    fn write_link<W: HostWindow>(&self, window: &W) -> Result<()> {
         let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
         for offset in [0, old, self.layout().inbox_size()] {
             if let Some(inbox) = window.part(offset, wire::link::RING) {
@@ -77,7 +83,7 @@ impl Options {
     pub fn format_split<W: HostWindow>(&self, a: &W, b: &W) -> Result<()> {
         self.check_fits(a, self.layout().inbox_size())?;
         self.check_fits(b, self.layout().inbox_size())?;
-        let _claims = (lock_both_sides(a, self.overwrite)?, lock_both_sides(b, self.overwrite)?);
+        let _formatting = Formatting::begin(&[a, b], self.layout().inbox_size(), self.overwrite)?;
         for (inbox, side) in [(b, Side::B), (a, Side::A)] {
             clear(inbox)?;
             link::format_inbox(inbox, side, &self.layout())?;
@@ -113,8 +119,49 @@ fn clear<W: HostWindow>(inbox: &W) -> Result<()> {
     cleared.and_then(|()| inbox.fill(0, wire::link::RING, 0)).map_err(Into::into)
 }
 
-/// Claims both sides, if the window may be formatted. Also says whether nobody uses it.
-fn lock_both_sides<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Claim>, bool)> {
+/// The right to format some windows.
+struct Formatting {
+    /// Their sides. Ends wait for these while `_files` is held, so they are dropped first.
+    sides: Vec<Claim>,
+    _files: Vec<Claim>,
+    /// Whether nobody uses the windows.
+    idle: bool,
+}
+
+impl Formatting {
+    /// Claims both sides of each window if it may be formatted, and allocates its first `len` bytes.
+    fn begin<W: HostWindow>(windows: &[&W], len: usize, overwrite: bool) -> Result<Self> {
+        let backings: Vec<_> = windows.iter().filter_map(|window| window.backing()).collect();
+        let mut formatting = Self {
+            sides: Vec::new(),
+            _files: Backing::lock_for_formatting(&backings)?,
+            idle: true,
+        };
+        let reserve = || {
+            windows.iter().try_for_each(|window| {
+                window.backing().map_or(Ok(()), |file| file.reserve(len.min(window.size())))
+            })
+        };
+        // On a full tmpfs even reading a hole faults. But a file that may be refused is left alone.
+        if overwrite {
+            reserve()?;
+        }
+        for window in windows {
+            formatting.idle &= lock_both_sides(*window, overwrite, &mut formatting.sides)?;
+        }
+        if !overwrite {
+            reserve()?;
+        }
+        Ok(formatting)
+    }
+}
+
+/// Adds both sides to `claims`, if the window may be formatted. Says whether nobody uses it.
+fn lock_both_sides<W: HostWindow>(
+    window: &W,
+    overwrite: bool,
+    claims: &mut Vec<Claim>,
+) -> Result<bool> {
     let backing = window.backing();
     let name =
         backing.as_ref().map_or("the window".into(), |file| file.path().display().to_string());
@@ -136,19 +183,28 @@ fn lock_both_sides<W: HostWindow>(window: &W, overwrite: bool) -> Result<(Vec<Cl
         Err(CoreError::Header(_)) => {}
         Err(error) => return Err(error.into()),
     }
-    let mut claims = Vec::new();
     if let Some(backing) = &backing {
-        for side in [Side::A, Side::B] {
-            let claim = backing.claim(side as u8)?;
-            idle &= claim.try_lock()?;
-            claims.push(claim);
+        let sides = [backing.claim(Side::A as u8)?, backing.claim(Side::B as u8)?];
+        if overwrite {
+            for side in &sides {
+                idle &= side.try_lock()?;
+            }
+        } else {
+            // Look first: holding a dead end's side would hide its death from a peer that lives.
+            for side in &sides {
+                idle = idle && side.is_free_soon()?;
+            }
+            for side in &sides {
+                idle = idle && side.lock_unless_in_use()?;
+            }
         }
+        claims.extend(sides);
     }
     if !idle && !overwrite {
         let reason = format!("{name} holds a link that is in use");
         return Err(Error::Occupied { in_use: true, reason });
     }
-    Ok((claims, idle))
+    Ok(idle)
 }
 
 /// Fails unless a whole file starts with a valid link. Nobody else is going to format it.

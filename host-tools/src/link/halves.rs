@@ -2,7 +2,6 @@
 
 use crate::window::{Guarantees, HostWindow, Mapped};
 use crate::{Backoff, Protocol, Result};
-use dataflag_core::wait::Stop;
 use dataflag_core::{Error as CoreError, link, protocol::Choice, wait::Wait};
 use std::{io, time::Duration};
 
@@ -78,10 +77,8 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
         if self.inner.try_send(data)? {
             return Ok(true);
         }
-        if !self.wait.finds_peer_gone() {
-            return Ok(false);
-        }
-        Ok(self.inner.send(data, &mut |_| Err(Stop::PeerGone)).map(|()| true)?)
+        let Err(stop) = self.wait.check_peer() else { return Ok(false) };
+        Ok(self.inner.send(data, &mut |_| Err(stop)).map(|()| true)?)
     }
 
     /// Waits until the peer has consumed every message.
@@ -173,12 +170,11 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
     /// Receives the next message into `buf` and returns its length, if all of it has arrived.
     #[inline]
     pub fn try_recv(&mut self, buf: &mut [u8]) -> Result<Option<usize>> {
-        match self.inner.try_recv(buf)? {
-            None if self.wait.finds_peer_gone() => {
-                Ok(Some(self.inner.recv(buf, &mut |_| Err(Stop::PeerGone))?))
-            }
-            received => Ok(received),
+        if let Some(len) = self.inner.try_recv(buf)? {
+            return Ok(Some(len));
         }
+        let Err(stop) = self.wait.check_peer() else { return Ok(None) };
+        Ok(Some(self.inner.recv(buf, &mut |_| Err(stop))?))
     }
 
     /// Receives the next message into a new vector.

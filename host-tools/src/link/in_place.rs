@@ -21,10 +21,8 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
         if self.inner.try_send_vectored(pieces)? {
             return Ok(true);
         }
-        if !self.wait.finds_peer_gone() {
-            return Ok(false);
-        }
-        Ok(self.inner.send_vectored(pieces, &mut |_| Err(Stop::PeerGone)).map(|()| true)?)
+        let Err(stop) = self.wait.check_peer() else { return Ok(false) };
+        Ok(self.inner.send_vectored(pieces, &mut |_| Err(stop)).map(|()| true)?)
     }
 
     /// Reserves a slot for a message of `len` bytes, once one is free, to fill in place or in pieces.
@@ -54,10 +52,12 @@ impl<W: HostWindow, P: Choice> Sender<W, P> {
 
     /// Like [`Sender::reserve`], if a slot is free.
     pub fn try_reserve(&mut self, len: usize) -> Result<Option<Reservation<'_, W, P>>> {
-        if self.inner.try_reserve(len)?.is_none() && !self.wait.finds_peer_gone() {
-            return Ok(None);
+        let mut stop = Stop::Timeout;
+        if self.inner.try_reserve(len)?.is_none() {
+            let Err(reason) = self.wait.check_peer() else { return Ok(None) };
+            stop = reason;
         }
-        Ok(Some(self.inner.reserve(len, &mut |_| Err(Stop::PeerGone))?))
+        Ok(Some(self.inner.reserve(len, &mut |_| Err(stop))?))
     }
 
     /// Like [`Sender::reserve`], as a future like that of [`Sender::send_async`].
@@ -75,10 +75,12 @@ impl<W: HostWindow, P: Choice> Receiver<W, P> {
 
     /// Like [`Receiver::incoming`], if a message has begun to arrive.
     pub fn try_incoming(&mut self) -> Result<Option<Incoming<'_, W, P>>> {
-        if self.inner.try_incoming()?.is_none() && !self.wait.finds_peer_gone() {
-            return Ok(None);
+        let mut stop = Stop::Timeout;
+        if self.inner.try_incoming()?.is_none() {
+            let Err(reason) = self.wait.check_peer() else { return Ok(None) };
+            stop = reason;
         }
-        let inner = self.inner.incoming(&mut |_| Err(Stop::PeerGone))?;
+        let inner = self.inner.incoming(&mut |_| Err(stop))?;
         Ok(Some(Incoming::new(inner, &mut self.wait)))
     }
 

@@ -104,11 +104,14 @@ impl Backoff {
         &mut *self.transport
     }
 
-    /// What a call that never blocks does when it finds nothing: it makes progress, and says
-    /// whether the peer is dead.
-    pub(crate) fn finds_peer_gone(&mut self) -> bool {
+    /// What a call that never blocks does when it finds nothing: it makes progress, and fails if
+    /// the peer is dead or cannot be watched.
+    pub(crate) fn check_peer(&mut self) -> Result<(), Stop> {
         self.transport.progress();
-        self.run_watch() == Err(Stop::PeerGone)
+        match self.run_watch() {
+            Err(stop @ (Stop::PeerGone | Stop::WatchFailed)) => Err(stop),
+            _ => Ok(()),
+        }
     }
 
     /// Whether it is time to look for dead peers again. If so, the caller must.
@@ -123,13 +126,16 @@ impl Backoff {
 
     fn run_watch(&mut self) -> Result<(), Stop> {
         let has_watch = self.watch.is_some() || self.peer.is_some();
-        if !has_watch || !self.is_time_to_look() {
+        if !has_watch || self.watched.elapsed() < WATCH {
             return Ok(());
         }
         if self.peer.is_some_and(|peer| self.transport.is_gone(peer)) {
             return Err(Stop::PeerGone);
         }
-        self.watch.as_mut().map_or(Ok(()), |watch| watch())
+        self.watch.as_mut().map_or(Ok(()), |watch| watch())?;
+        // After bad news the watch stays due, so that the call that follows a poll hears it too.
+        self.watched = Instant::now();
+        Ok(())
     }
 
     /// Begins pause number `round`, and returns how long the wait has lasted.
@@ -192,7 +198,7 @@ impl Backoff {
         context: &mut Context<'_>,
         is_ready: impl FnOnce(Stop) -> bool,
     ) -> Poll<()> {
-        let stop = if self.finds_peer_gone() { Stop::PeerGone } else { Stop::Timeout };
+        let stop = self.check_peer().err().unwrap_or(Stop::Timeout);
         let was_pending = std::mem::replace(&mut self.pending, !is_ready(stop));
         if !self.pending {
             return Poll::Ready(());

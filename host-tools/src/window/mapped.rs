@@ -74,7 +74,7 @@ impl Mapped {
         // copy of `ram`. Those that leave this module borrow the window. Unless the mapping is
         // writable, none leaves and none is written.
         let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
-        let backing = Backing::new(path, &metadata, selection.offset);
+        let backing = Backing::new(path, &metadata, selection.offset).read_only(read_only);
         Ok(Self {
             ram,
             read_only,

@@ -39,6 +39,8 @@ mod width;
 pub use any::AnyWindow;
 pub use dataflag_core::window::*;
 pub use list::Listing;
+#[cfg(unix)]
+pub use lock::keep_claims;
 pub use lock::{Backing, Claim};
 pub use mapped::Mapped;
 pub use memory::DeviceMemory;

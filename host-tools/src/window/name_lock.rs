@@ -3,10 +3,15 @@
 use crate::hash::stable_hash;
 use std::{fs::File, io, path::Path, thread, time::Duration};
 
+#[cfg(unix)]
+use super::lock::Held;
+#[cfg(windows)]
+type Held = File;
+
 /// The lock of a name, whether or not a file has it. It leaves nothing behind if its holder dies.
 #[derive(Debug)]
 pub(crate) struct NameLock {
-    _held: Option<File>,
+    _held: Option<Held>,
 }
 
 impl NameLock {
@@ -36,24 +41,17 @@ pub(super) fn name_hash(path: &Path) -> u64 {
     stable_hash(path.file_name().unwrap_or_default().as_encoded_bytes()) % (1 << 30)
 }
 
-/// Locks one byte of the folder. A folder allows only shared locks, so this sets one and then
-/// checks that nobody else has one too.
+/// Locks one byte of the folder.
 #[cfg(unix)]
-fn try_lock(folder: &Path, name: u64) -> io::Result<Option<File>> {
-    use super::lock::sys;
+fn try_lock(folder: &Path, name: u64) -> io::Result<Option<Held>> {
     use rustix::fs::{Mode, OFlags};
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder = File::from(rustix::fs::open(folder, flags, Mode::empty())?);
-    if sys::is_locked(&folder, name)? {
-        return Ok(None);
-    }
-    sys::share_lock(&folder, name)?;
-    Ok((!sys::is_locked(&folder, name)?).then_some(folder))
+    Held::try_lock_folder(|| Ok(File::from(rustix::fs::open(folder, flags, Mode::empty())?)), name)
 }
 
 /// Opens, without sharing, a file that the system deletes when it is closed.
 #[cfg(windows)]
-fn try_lock(folder: &Path, name: u64) -> io::Result<Option<File>> {
+fn try_lock(folder: &Path, name: u64) -> io::Result<Option<Held>> {
     use std::os::windows::fs::OpenOptionsExt;
     use windows_sys::Win32::Foundation::ERROR_SHARING_VIOLATION;
     use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_DELETE_ON_CLOSE;
