@@ -20,7 +20,9 @@ fn forking_while_another_thread_claims_leaks_no_lock() {
                     options().attach(window.clone(), Side::A).unwrap();
                 }
             });
-            (0..100).filter(|_| fork()).for_each(|_| linger());
+            if (0..100).any(|_| fork()) {
+                linger();
+            }
             done.store(true, Relaxed);
         });
     });
