@@ -202,9 +202,12 @@ pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Err
     layout.inbox(window, layout.ranks - 1)?;
     // Rank 0's header is cleared first and written last: while it is valid, so are the others.
     window.store(header::MAGIC, 0).map_err(Error::window)?;
-    (0..layout.ranks)
-        .rev()
-        .try_for_each(|rank| format_inbox(&layout.inbox(window, rank)?, rank, layout))
+    for rank in (1..layout.ranks).rev() {
+        format_inbox(&layout.inbox(window, rank)?, rank, layout)?;
+    }
+    // Orders the other headers before rank 0's, whose own fences cover only its inbox.
+    window.fence().map_err(Error::window)?;
+    format_inbox(&layout.inbox(window, 0)?, 0, layout)
 }
 
 /// Formats `window` as the inbox of `rank`, for a group whose inboxes lie in different memories.

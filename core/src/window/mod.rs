@@ -114,7 +114,7 @@ pub trait Window: Clone {
     }
 
     /// The strongest barrier. Unless the order is [`Order::None`], every earlier write of this
-    /// end, even from before a restart, becomes visible before any later one.
+    /// end to this window, even from before a restart, becomes visible before any later one.
     fn fence(&self) -> Result<(), Self::Error>;
 
     /// The cheap barrier that, under [`Order::Ordered`], orders earlier writes before later ones.

@@ -107,7 +107,11 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         let config = config.extends_groups();
         let meet = |rank| {
             let inbox = layout.areas(&inbox, own, rank)?;
-            let outbox = layout.areas(&outbox(rank)?, rank, own)?;
+            let outbox = outbox(rank)?;
+            // A former life's last vote and LLA2A writes land before the greeting. The handshake
+            // fences only the link's part of the peer's inbox. Pairs with the acquire in `diagnose`.
+            outbox.fence().map_err(Error::window)?;
+            let outbox = layout.areas(&outbox, rank, own)?;
             Ok(Meeting::new(rank, layout::side(own, rank), inbox, outbox, config))
         };
         let peers = (0..layout.ranks).filter(|&rank| rank != own);
