@@ -2,7 +2,7 @@
 
 use crate::support::{ORDERED, PATIENT, join};
 use dataflag::core::link::{self, Attach};
-use dataflag::sim::{Fabric, Mishap, PortError, Profile, Trial};
+use dataflag::sim::{Fabric, Mishap, Port, PortError, Profile, Trial};
 use dataflag::window::{Access, Guarantees, Order, Window};
 use dataflag::{Config, Layout, Protocol, Side};
 
@@ -78,6 +78,47 @@ fn a_bulk_read_is_no_snapshot_even_of_an_atomic_write() {
         writer.write(0, &[1; 64]).and_then(|()| reader.read(0, &mut copy)).unwrap();
         (copy[0], copy[63]) == (0, 1)
     }));
+}
+
+/// Whether a reader that has seen a flag can miss the data that was written before it. The writer
+/// fences `fenced` between the two, and the reader calls `acquire` on `acquired`: 0 is the window
+/// that holds both, and 1 is another.
+fn data_can_be_missed(fenced: usize, acquired: usize) -> bool {
+    (0..200).any(|seed| {
+        let fabric = Fabric::new(seed, 16);
+        let [writer, reader] = [(); 2].map(|()| fabric.port(Profile::new(ORDERED)));
+        let window = |port: &Port, index: usize| port.part(index * 8, 8).unwrap();
+        writer.store(0, 42).unwrap();
+        window(&writer, fenced).fence().unwrap();
+        writer.store(4, 1).unwrap();
+        while reader.load(4) != Ok(1) {}
+        window(&reader, acquired).acquire().unwrap();
+        reader.load(0) != Ok(42)
+    })
+}
+
+#[test]
+fn a_barrier_orders_only_the_window_that_it_is_called_on() {
+    assert!(!data_can_be_missed(0, 0));
+    assert!(data_can_be_missed(1, 0), "the writes were not reordered");
+    assert!(data_can_be_missed(0, 1), "the reads were not reordered");
+}
+
+#[test]
+fn reads_of_one_word_never_go_back() {
+    for seed in 0..200 {
+        let fabric = Fabric::new(seed, 8);
+        let [writer, reader] = [(); 2].map(|()| fabric.port(Profile::new(ORDERED)));
+        let mut newest = 0;
+        for count in 1..50 {
+            writer.store(0, count).and_then(|()| reader.load(4)).unwrap();
+            let seen = reader.load(0).unwrap();
+            assert!(seen >= newest, "{seen} after {newest}");
+            newest = seen;
+        }
+        fabric.settle();
+        assert_eq!(reader.load(0), Ok(49));
+    }
 }
 
 #[test]

@@ -1,68 +1,73 @@
 //! A write-back cache that nothing keeps coherent. Addresses here count words.
 
-use super::state::State;
 use std::{collections::BTreeMap, ops::Range};
 
-/// The lines that a port holds, by their first word.
-pub(super) type Lines = BTreeMap<usize, Line>;
+/// The lines that one port holds.
+pub(super) struct Cache {
+    line_len: usize,
+    /// By the address of their first word.
+    lines: BTreeMap<usize, Line>,
+}
 
-#[derive(Debug)]
-pub(super) struct Line {
+struct Line {
     words: Vec<u32>,
     dirty: bool,
 }
 
-impl State {
-    fn line_words(&self, port: usize) -> usize {
-        (self.ends[port].profile.cache_line / 4).max(1)
+/// Dirty lines in a row, to be written to memory.
+pub(super) struct WriteBack {
+    pub at: usize,
+    pub words: Vec<u32>,
+}
+
+impl Cache {
+    /// An empty cache with lines of `line_size` bytes.
+    pub(super) fn new(line_size: usize) -> Self {
+        Self { line_len: (line_size / 4).max(1), lines: BTreeMap::new() }
     }
 
-    /// The word at `at` in the port's cache, which fetches its line if it has to.
-    pub(super) fn cached_word(&mut self, port: usize, at: usize, dirty: bool) -> &mut u32 {
-        let size = self.line_words(port);
-        let start = at - at % size;
-        if !self.ends[port].cache.contains_key(&start) {
-            let range = start..(start + size).min(self.memory.len());
-            self.land_within(port, range.clone());
-            self.ends[port]
-                .cache
-                .insert(start, Line { words: self.memory[range].into(), dirty: false });
-        }
-        let line = self.ends[port].cache.get_mut(&start).expect("the line was just fetched");
+    /// The addresses of the line that holds `at`, if it has to be fetched.
+    pub(super) fn miss(&self, at: usize) -> Option<Range<usize>> {
+        let start = at - at % self.line_len;
+        (!self.lines.contains_key(&start)).then_some(start..start + self.line_len)
+    }
+
+    pub(super) fn insert(&mut self, start: usize, words: &[u32]) {
+        self.lines.insert(start, Line { words: words.into(), dirty: false });
+    }
+
+    /// The word at `at`, whose line must be here. With `dirty`, the line will be written back.
+    pub(super) fn word(&mut self, at: usize, dirty: bool) -> &mut u32 {
+        let index = at % self.line_len;
+        let line = self.lines.get_mut(&(at - index)).expect("the line was fetched");
         line.dirty |= dirty;
-        &mut line.words[at - start]
+        &mut line.words[index]
     }
 
-    /// Writes back the dirty lines that `range` touches, and drops all of them if `drop`.
-    pub(super) fn clean(&mut self, port: usize, range: Range<usize>, drop: bool) {
-        let size = self.line_words(port);
-        let (mut run, mut words) = (0, Vec::new());
-        for start in (range.start - range.start % size..range.end).step_by(size) {
-            let cache = &mut self.ends[port].cache;
-            match cache.get_mut(&start).filter(|line| line.dirty) {
-                Some(line) => {
-                    run = if words.is_empty() { start } else { run };
-                    words.extend_from_slice(&line.words);
-                    line.dirty = false;
+    /// Marks the lines that `range` touches as clean, and returns those that were dirty. With
+    /// `invalidate`, it drops them too.
+    pub(super) fn clean(&mut self, range: Range<usize>, invalidate: bool) -> Vec<WriteBack> {
+        let mut runs: Vec<WriteBack> = Vec::new();
+        if self.lines.is_empty() {
+            return runs;
+        }
+        for at in (range.start - range.start % self.line_len..range.end).step_by(self.line_len) {
+            if let Some(line) = self.lines.get_mut(&at).filter(|line| line.dirty) {
+                line.dirty = false;
+                match runs.last_mut().filter(|run| run.at + run.words.len() == at) {
+                    Some(run) => run.words.extend_from_slice(&line.words),
+                    None => runs.push(WriteBack { at, words: line.words.clone() }),
                 }
-                None => self.launch(port, run, &mut std::mem::take(&mut words)),
             }
-            if drop {
-                self.ends[port].cache.remove(&start);
+            if invalidate {
+                self.lines.remove(&at);
             }
         }
-        self.launch(port, run, &mut words);
+        runs
     }
 
-    /// Now and then evicts or prefetches a line, more often one near `at`.
-    pub(super) fn stray(&mut self, port: usize, at: usize) {
-        let near = (at + self.rng.below(512)).saturating_sub(128);
-        let at = if self.rng.one_in(4) { self.rng.below(self.memory.len()) } else { near };
-        match self.rng.below(8) {
-            _ if at >= self.memory.len() => {}
-            0 => self.clean(port, at..at + 1, true),
-            1 => _ = self.cached_word(port, at, false),
-            _ => {}
-        }
+    /// Loses every line, dirty or not.
+    pub(super) fn clear(&mut self) {
+        self.lines.clear();
     }
 }

@@ -1,34 +1,18 @@
 //! One participant's window on the fabric.
 
-use super::{Counts, Fabric, Mishap, state::State};
+use super::profile::{Mishap, Profile};
+use super::{counts::Counts, error::PortError, state::State};
 use crate::window::{Access, Cache, Cached, Guarantees, HostWindow, Order, Window};
-use std::{cell::RefMut, ops::Range};
+use std::cell::{RefCell, RefMut};
+use std::{ops::Range, rc::Rc};
 
-/// Why the fabric refused an access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PortError {
-    /// The access is not aligned to its width.
-    #[error("misaligned access at {0:#x}")]
-    Misaligned(usize),
-    /// The memory does not accept an access of this many bytes.
-    #[error("the memory does not accept an access of {0} B")]
-    Width(usize),
-    /// The access reaches past the window's end.
-    #[error("access past the window's end at {0:#x}")]
-    OutOfRange(usize),
-    /// The window is write-only.
-    #[error("read of a write-only window at {0:#x}")]
-    WriteOnly(usize),
-    /// The port was [reset](Mishap::Reset).
-    #[error("this end was reset")]
-    Reset,
-}
-
-/// One participant's window on a [`Fabric`]. Its clones and parts are the same participant.
+/// One participant's window on a [`Fabric`](super::Fabric).
+///
+/// Its clones and parts are the same participant, but a barrier on a part orders only the earlier
+/// accesses to that part.
 #[derive(Clone, Debug)]
 pub struct Port {
-    fabric: Fabric,
+    fabric: Rc<RefCell<State>>,
     id: usize,
     start: usize,
     size: usize,
@@ -36,7 +20,9 @@ pub struct Port {
 }
 
 impl Port {
-    pub(super) fn new(fabric: Fabric, id: usize, size: usize) -> Self {
+    pub(super) fn new(fabric: Rc<RefCell<State>>, profile: Profile) -> Self {
+        let id = fabric.borrow_mut().add_port(profile);
+        let size = fabric.borrow().size();
         Self { fabric, id, start: 0, size, write_only: false }
     }
 
@@ -48,17 +34,17 @@ impl Port {
 
     /// The same window with its cache cleaned and invalidated around every access.
     pub fn cached(self) -> Cached<Self, Hooks> {
-        let line = self.state().ends[self.id].profile.cache_line;
+        let line = self.state().ports[self.id].profile.cache_line;
         Cached::new(self, Hooks(line))
     }
 
     /// This participant's accesses so far.
     pub fn counts(&self) -> Counts {
-        self.state().ends[self.id].counts
+        self.state().ports[self.id].counts
     }
 
-    /// Makes `mishap` strike after this many more `accesses`, in place of any that is planned.
-    /// One that befalls a write waits for a write to this part of the memory.
+    /// Makes `mishap` happen after this many more `accesses`, in place of any that is planned.
+    /// A lost write or a flipped bit then waits for a write to this part of the memory.
     ///
     /// ```
     /// use dataflag::sim::{Fabric, Mishap, Profile};
@@ -70,14 +56,14 @@ impl Port {
     /// # Ok::<(), dataflag::Error>(())
     /// ```
     pub fn inject(&self, mishap: Mishap, accesses: u64) {
-        let end = &mut self.state().ends[self.id];
-        end.planned = Some((accesses, mishap));
-        end.aim = self.start / 4..(self.start + self.size) / 4;
+        let port = &mut self.state().ports[self.id];
+        port.planned = Some((accesses, mishap));
+        port.mishap_range = self.range();
     }
 
     /// Brings the port back after a reset or a link that went down.
     pub fn recover(&self) {
-        self.state().ends[self.id].struck = None;
+        self.state().ports[self.id].mishap = None;
     }
 
     /// Reads `buf`, of 1, 2, 4 or 8 bytes, in one access of that width.
@@ -110,7 +96,12 @@ impl Port {
     }
 
     fn state(&self) -> RefMut<'_, State> {
-        self.fabric.0.borrow_mut()
+        self.fabric.borrow_mut()
+    }
+
+    /// The fabric's words that this window covers.
+    fn range(&self) -> Range<usize> {
+        self.start / 4..(self.start + self.size) / 4
     }
 
     /// The fabric's words that `len` bytes at `offset` cover.
@@ -138,15 +129,15 @@ impl Port {
         if words.is_empty() { Ok(()) } else { self.state().write(self.id, at, words) }
     }
 
-    /// A barrier that works where the order is at least `needs`.
-    fn barrier(&self, needs: Order) -> Result<RefMut<'_, State>, PortError> {
+    /// Orders this window's earlier writes before all later ones, if the order is at least `needs`.
+    fn order_writes(&self, needs: Order) -> Result<(), PortError> {
         let mut state = self.state();
-        state.begin(self.id)?;
-        let end = &mut state.ends[self.id];
-        if end.profile.guarantees.order() >= needs {
-            end.flight.barrier();
+        state.begin_access(self.id)?;
+        let port = &mut state.ports[self.id];
+        if port.profile.guarantees.order() >= needs {
+            port.queue.barrier(self.range());
         }
-        Ok(state)
+        Ok(())
     }
 }
 
@@ -158,7 +149,7 @@ impl Window for Port {
     }
 
     fn guarantees(&self) -> Guarantees {
-        self.state().ends[self.id].profile.guarantees
+        self.state().ports[self.id].profile.guarantees
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
@@ -195,44 +186,41 @@ impl Window for Port {
     }
 
     fn fence(&self) -> Result<(), PortError> {
-        let mut state = self.barrier(Order::Fenced)?;
-        state.ends[self.id].counts.fences += 1;
-        state.note(self.id, "fences", 0, &[]);
+        self.order_writes(Order::Fenced)?;
+        let mut state = self.state();
+        state.order_reads(self.id, self.range());
+        state.ports[self.id].counts.fences += 1;
+        state.record(self.id, "fences", 0, &[]);
         Ok(())
     }
 
     fn release(&self) -> Result<(), PortError> {
-        self.barrier(Order::Ordered).map(drop)
+        self.order_writes(Order::Ordered)
     }
 
     fn acquire(&self) -> Result<(), PortError> {
+        self.state().order_reads(self.id, self.range());
         Ok(())
     }
 
     fn complete(&self) -> Result<(), PortError> {
-        let (words, mut state) = (self.words(0, self.size)?, self.state());
-        state.begin(self.id)?;
-        state.land_within(self.id, words);
+        let mut state = self.state();
+        state.begin_access(self.id)?;
+        state.land_within(self.id, self.range());
         Ok(())
     }
 }
 
 impl HostWindow for Port {}
 
-impl From<PortError> for crate::Error {
-    fn from(error: PortError) -> Self {
-        crate::AccessError::new(error).into()
-    }
-}
-
 /// The clean and invalidate operations of a port's simulated cache.
 #[derive(Clone, Copy, Debug)]
 pub struct Hooks(usize);
 
 impl Hooks {
-    fn maintain(port: &Port, offset: usize, len: usize, drop: bool) {
+    fn maintain(port: &Port, offset: usize, len: usize, invalidate: bool) {
         if let Ok(words) = port.words(offset, len) {
-            port.state().clean(port.id, words, drop);
+            port.state().clean(port.id, words, invalidate);
         }
     }
 }

@@ -6,13 +6,20 @@ const LENGTH: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Event {
-    pub port: usize,
-    pub what: &'static str,
+    port: usize,
+    what: &'static str,
     /// The first word's index, and how many words.
-    pub at: usize,
-    pub words: usize,
+    at: usize,
+    words: usize,
     /// The last word's value, which is where a flag lies.
-    pub last: u32,
+    last: u32,
+}
+
+impl Event {
+    #[inline]
+    pub(super) fn new(port: usize, what: &'static str, at: usize, words: &[u32]) -> Self {
+        Self { port, what, at, words: words.len(), last: words.last().copied().unwrap_or(0) }
+    }
 }
 
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! One end of a trial: it sends what its peer can predict, and checks what it receives.
 
-use super::{PortError, rng::Rng};
+use super::{error::PortError, rng::Rng};
 use crate::window::Window;
 use dataflag_core::link::{Halves, Receiver, Sender};
 use dataflag_core::{Error, sentinel::SENTINEL};
@@ -18,7 +18,8 @@ fn message(key: u64, number: u64, capacity: usize, first_epoch: u32, data: &mut 
         2 | 3 => rng.below(capacity + 1),
         _ => rng.below(130),
     };
-    let (odd_one, noise) = (rng.below(len / 4 + 1), rng.next() as u32);
+    let noisy_index = rng.below(len / 4 + 1);
+    let noise = rng.next() as u32;
     data.clear();
     for index in 0..len.div_ceil(4) {
         let word = match kind {
@@ -30,13 +31,9 @@ fn message(key: u64, number: u64, capacity: usize, first_epoch: u32, data: &mut 
             // Epochs that are about to be used, wide or narrow.
             4 => first_epoch.wrapping_add(number as u32 + rng.below(8) as u32),
             5 => rng.below(15) as u32,
-            6 => {
-                if index == odd_one {
-                    noise
-                } else {
-                    index as u32
-                }
-            }
+            // The same words as the message before, except for one.
+            6 if index == noisy_index => noise,
+            6 => index as u32,
             _ => rng.next() as u32,
         };
         data.extend(word.to_le_bytes());
@@ -54,13 +51,15 @@ pub(super) struct Traffic<W> {
     outgoing: Vec<u8>,
     expected: Vec<u8>,
     buffer: Vec<u8>,
-    /// The wrong bytes that were delivered since the last look.
+    /// The wrong bytes that were delivered since the trial last collected them.
     pub wrong: u64,
 }
 
 impl<W: Window<Error = PortError>> Traffic<W> {
     pub(super) fn new((tx, rx): Halves<W>, keys: [u64; 2], first_epoch: u32) -> Self {
-        let (buffer, mut outgoing, mut expected) = (vec![0; rx.capacity()], Vec::new(), Vec::new());
+        let buffer = vec![0; rx.capacity()];
+        let mut outgoing = Vec::new();
+        let mut expected = Vec::new();
         message(keys[0], 0, buffer.len(), first_epoch, &mut outgoing);
         message(keys[1], 0, buffer.len(), first_epoch, &mut expected);
         Self { tx, rx, keys, first_epoch, outgoing, expected, buffer, wrong: 0 }
@@ -91,7 +90,8 @@ impl<W: Window<Error = PortError>> Traffic<W> {
             |got: &[u8], expected: &[u8]| got.iter().zip(expected).filter(|(a, b)| a != b).count();
         let consumed = if rng.one_in(4) {
             let Some(mut incoming) = self.rx.try_incoming()? else { return Ok(false) };
-            let (offset, room) = (rng.below(incoming.len() + 1), rng.below(self.buffer.len() + 1));
+            let offset = rng.below(incoming.len() + 1);
+            let room = rng.below(self.buffer.len() + 1);
             self.wrong += incoming.len().abs_diff(self.expected.len()) as u64;
             let read = incoming.try_read(offset, &mut self.buffer[..room])?;
             self.wrong +=

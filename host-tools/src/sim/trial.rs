@@ -1,17 +1,19 @@
 //! Running the shipped link on the fabric, and counting what goes wrong.
 
-use super::{Fabric, Hooks, Mishap, Port, PortError, Profile, rng::Rng, traffic::Traffic};
+use super::port::{Hooks, Port};
+use super::profile::{Mishap, Profile};
+use super::{error::PortError, fabric::Fabric, rng::Rng, traffic::Traffic};
 use crate::window::{Cached, Guarantees, Order, Window};
 use crate::{Config, Fault, Layout, Protocol, Result, Side};
 use dataflag_core::Error;
 use dataflag_core::link::{self, Attach};
 use dataflag_core::wire::link as wire;
 
-/// The messages that one fabric and one layout get.
+/// The messages of an episode: the part of a trial that runs on one fabric with one layout.
 const EPISODE: u64 = 100;
 /// After this many steps without a message in some direction, writes land at once and nothing is
 /// injected. After twice as many, the link has stalled.
-const LATE: u32 = 400;
+const MAX_IDLE: u32 = 400;
 
 /// A run of one protocol on one kind of fabric.
 ///
@@ -76,7 +78,8 @@ impl Trial {
         if !self.force {
             self.protocol.check(self.guarantees).map_err(Error::<PortError>::Unsound)?;
         }
-        let (mut outcome, mut rng) = (Outcome::default(), Rng(self.seed));
+        let mut outcome = Outcome::default();
+        let mut rng = Rng(self.seed);
         for done in (0..self.messages).step_by(EPISODE as usize) {
             self.episode(EPISODE.min(self.messages - done), &mut rng, &mut outcome);
         }
@@ -111,29 +114,31 @@ impl Trial {
             side,
             layout,
             config: if self.force { Config::new().force_unsound() } else { Config::new() },
-            life: Life::Off,
+            stage: Stage::Off,
             idle: 0,
         });
         let goal = outcome.messages + messages;
         while outcome.messages < goal {
             let index = rng.below(2);
-            if ends.iter().any(|end| end.idle > LATE) {
+            if ends.iter().any(|end| end.idle > MAX_IDLE) {
                 fabric.settle();
             } else if rng.one_in(if self.mishap.is_some() { 100 } else { 500 }) {
-                let (mishap, both) = (self.mishap.unwrap_or(Mishap::Reset), rng.one_in(3));
+                let mishap = self.mishap.unwrap_or(Mishap::Reset);
+                let both = rng.one_in(3);
                 for end in ends.iter().filter(|end| both || end.side as usize == index) {
                     inbox(&end.port, end.side.other(), &layout)
                         .inject(mishap, rng.below(60) as u64);
                 }
             }
-            let (end, wrong) = (&mut ends[index], outcome.wrong);
+            let end = &mut ends[index];
+            let wrong_before = outcome.wrong;
             let stuck = match end.step(rng, outcome) {
-                Ok(()) if end.idle > 2 * LATE => Some("a direction stalled".into()),
+                Ok(()) if end.idle > 2 * MAX_IDLE => Some("a direction stalled".into()),
                 Ok(()) => None,
                 Err(Error::Window(PortError::Reset)) => {
                     outcome.restarts += 1;
                     end.port.recover();
-                    end.life = Life::Off;
+                    end.stage = Stage::Off;
                     None
                 }
                 Err(Error::Broken { fault: Fault::Restarted, .. }) => {
@@ -142,9 +147,10 @@ impl Trial {
                 }
                 Err(error) => Some(error.to_string()),
             };
-            let what = stuck.as_deref().or((outcome.wrong > wrong).then_some("wrong bytes"));
+            let what = stuck.as_deref().or((outcome.wrong > wrong_before).then_some("wrong bytes"));
             if let Some(what) = what.filter(|_| outcome.failure.is_none()) {
-                let (side, number) = (end.side, outcome.messages);
+                let side = end.side;
+                let number = outcome.messages;
                 let trace = fabric.trace();
                 outcome.failure = Some(format!(
                     "{what} at side {side} (port {}), message {number}; {trace}",
@@ -164,12 +170,12 @@ fn inbox(port: &Port, side: Side, layout: &Layout) -> Port {
     port.part(side as usize * size, size).expect("the fabric holds both inboxes")
 }
 
-type Hooked = Cached<Port, Hooks>;
+type CachedPort = Cached<Port, Hooks>;
 
-enum Life {
+enum Stage {
     Off,
-    Attaching(Box<Attach<Hooked>>),
-    Up(Box<Traffic<Hooked>>),
+    Attaching(Box<Attach<CachedPort>>),
+    Attached(Box<Traffic<CachedPort>>),
 }
 
 struct End {
@@ -178,14 +184,14 @@ struct End {
     side: Side,
     layout: Layout,
     config: Config,
-    life: Life,
-    /// The steps since it last consumed a message or began a new life.
+    stage: Stage,
+    /// The steps since it last consumed a message or began to attach.
     idle: u32,
 }
 
 impl End {
     /// Its inbox, and its peer's.
-    fn windows(&self) -> [Hooked; 2] {
+    fn windows(&self) -> [CachedPort; 2] {
         let outbox = inbox(&self.port, self.side.other(), &self.layout).write_only();
         [inbox(&self.port, self.side, &self.layout).cached(), outbox.cached()]
     }
@@ -193,14 +199,15 @@ impl End {
     /// Starts to attach, with no entropy, as firmware does.
     fn attach(&mut self) {
         let [inbox, outbox] = self.windows();
-        (self.life, self.idle) =
-            (Life::Attaching(Box::new(Attach::split(inbox, outbox, self.side, self.config))), 0);
+        let attach = Attach::split(inbox, outbox, self.side, self.config);
+        self.stage = Stage::Attaching(Box::new(attach));
+        self.idle = 0;
     }
 
     fn step(&mut self, rng: &mut Rng, outcome: &mut Outcome) -> Result<(), Error<PortError>> {
         self.idle += 1;
-        match &mut self.life {
-            Life::Off => {
+        match &mut self.stage {
+            Stage::Off => {
                 if self.side == Side::B {
                     let [inbox, outbox] = self.windows();
                     link::format_inbox(&inbox, Side::B, &self.layout)?;
@@ -208,19 +215,21 @@ impl End {
                 }
                 self.attach();
             }
-            Life::Attaching(attach) => {
+            Stage::Attaching(attach) => {
                 if let Some(halves) = attach.try_connect()? {
-                    // The streams follow from the session, so one of a former life shows as wrong.
-                    let key = |side: Side| {
-                        let session = self.observer.load(SESSION).map_or(0, u64::from);
-                        Rng(session << 1 | side as u64).next()
-                    };
+                    // The streams follow from the session, so a former session's data is wrong.
+                    let session = u64::from(self.observer.load(SESSION)?);
+                    self.observer.acquire()?;
+                    let key = |side: Side| Rng(session << 1 | side as u64).next();
                     let keys = [key(self.side), key(self.side.other())];
-                    self.life =
-                        Life::Up(Box::new(Traffic::new(halves, keys, self.layout.start_epoch)));
+                    self.stage = Stage::Attached(Box::new(Traffic::new(
+                        halves,
+                        keys,
+                        self.layout.start_epoch,
+                    )));
                 }
             }
-            Life::Up(traffic) => {
+            Stage::Attached(traffic) => {
                 let consumed = if rng.one_in(3) {
                     traffic.send(rng).map(|()| false)
                 } else {
@@ -228,7 +237,8 @@ impl End {
                 };
                 outcome.wrong += std::mem::take(&mut traffic.wrong);
                 if consumed? {
-                    (outcome.messages, self.idle) = (outcome.messages + 1, 0);
+                    outcome.messages += 1;
+                    self.idle = 0;
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! One port's writes on their way to memory. Addresses here count words.
+//! One port's writes in flight: issued, but not yet *landed* in memory. Addresses here count words.
 
 use super::rng::Rng;
 use std::collections::{HashMap, VecDeque};
@@ -10,10 +10,10 @@ use std::ops::Range;
 struct Unit {
     at: usize,
     len: usize,
-    /// Where its words lie in [`Flight::words`], which also orders units by issue.
+    /// Where its words lie in [`Queue::words`], which also orders units by issue.
     data: usize,
-    /// It takes one in this many of its chances to land, so that others overtake it.
-    reluctance: usize,
+    /// When it is picked, it lands only one time in this many, so that others overtake it.
+    delay: usize,
 }
 
 impl Unit {
@@ -24,9 +24,9 @@ impl Unit {
 
 /// Hashes an address, the same way in every run.
 #[derive(Default)]
-pub(super) struct Address(u64);
+pub(super) struct AddressHasher(u64);
 
-impl Hasher for Address {
+impl Hasher for AddressHasher {
     fn finish(&self) -> u64 {
         self.0
     }
@@ -41,22 +41,23 @@ impl Hasher for Address {
 }
 
 #[derive(Debug)]
-pub(super) struct Flight {
+pub(super) struct Queue {
     /// The units between one barrier and the next. Only those of the first group may land.
     groups: VecDeque<Vec<Unit>>,
+    /// Whether a barrier follows the last group, so that the next unit starts a new one.
     barrier: bool,
     words: Vec<u32>,
-    /// The words of a unit, which is aligned to that.
+    /// The atomic size in words. No unit crosses a multiple of it.
     unit: usize,
-    /// How many units are on their way to each aligned place.
-    places: HashMap<usize, u32, BuildHasherDefault<Address>>,
+    /// How many units are in flight to each place, which is an address divided by the atomic size.
+    places: HashMap<usize, u32, BuildHasherDefault<AddressHasher>>,
     len: usize,
 }
 
-/// Where landing words go.
-pub(super) type Ground<'a> = &'a mut dyn FnMut(usize, &[u32]);
+/// Takes the address and the words of each unit that lands.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(usize, &[u32]);
 
-impl Flight {
+impl Queue {
     pub(super) fn new(unit: usize) -> Self {
         Self {
             groups: VecDeque::new(),
@@ -72,25 +73,37 @@ impl Flight {
         self.len
     }
 
-    /// Whether so much has been written since it was last empty that it is time to be so again.
-    pub(super) fn is_bloated(&self) -> bool {
+    /// Whether it should be drained. It frees the words of its units only when it is empty.
+    pub(super) fn is_full(&self) -> bool {
         self.words.len() > 1 << 22
     }
 
-    /// Makes everything so far land before anything later.
-    pub(super) fn barrier(&mut self) {
-        self.barrier = true;
-    }
-
-    /// Makes some of what is in flight take far longer, so that it outlasts a restart.
-    pub(super) fn linger(&mut self, rng: &mut Rng) {
-        for unit in self.groups.iter_mut().flatten().filter(|_| rng.one_in(3)) {
-            unit.reluctance = 500;
+    /// Makes the writes so far to `range` land before any later write. Writes to other addresses
+    /// move behind the barrier, where later writes can overtake them.
+    pub(super) fn barrier(&mut self, range: Range<usize>) {
+        let Some(group) = self.groups.back_mut().filter(|_| !self.barrier) else { return };
+        // Whole places stay or move, so writes to one address keep their order.
+        let range = range.start - range.start % self.unit..range.end.next_multiple_of(self.unit);
+        if !group.iter().any(|unit| unit.overlaps(&range)) {
+            return;
+        }
+        let others: Vec<_> = group.extract_if(.., |unit| !unit.overlaps(&range)).collect();
+        if others.is_empty() {
+            self.barrier = true;
+        } else {
+            self.groups.push_back(others);
         }
     }
 
-    /// Sends `words` off in units, but for the one that has the word `lost`.
-    pub(super) fn launch(
+    /// Makes some of what is in flight take far longer, so that it outlasts a restart.
+    pub(super) fn delay_some(&mut self, rng: &mut Rng) {
+        for unit in self.groups.iter_mut().flatten().filter(|_| rng.one_in(3)) {
+            unit.delay = 500;
+        }
+    }
+
+    /// Splits a write into units and queues them, except the one that holds the address `lost`.
+    pub(super) fn push(
         &mut self,
         mut at: usize,
         mut words: &[u32],
@@ -107,45 +120,46 @@ impl Flight {
                     at,
                     len,
                     data: self.words.len(),
-                    reluctance: if rng.one_in(24) { 32 } else { 1 },
+                    delay: if rng.one_in(24) { 32 } else { 1 },
                 };
                 self.groups.back_mut().expect("there is a group").push(unit);
                 self.words.extend_from_slice(&words[..len]);
                 *self.places.entry(at / self.unit).or_default() += 1;
                 self.len += 1;
             }
-            (at, words) = (at + len, &words[len..]);
+            at += len;
+            words = &words[len..];
         }
     }
 
-    /// Gives one unit the chance to land.
-    pub(super) fn land_any(&mut self, rng: &mut Rng, ground: Ground<'_>) {
+    /// Picks a unit that may land, and lands it unless it is delayed.
+    pub(super) fn land_any(&mut self, rng: &mut Rng, sink: Sink<'_>) {
         let Some(group) = self.groups.front() else { return };
         let index = rng.below(group.len());
-        if rng.one_in(group[index].reluctance) {
-            self.land(index, ground);
+        if rng.one_in(group[index].delay) {
+            self.land(index, sink);
         }
     }
 
     /// Lands the unit `index` of the first group, or one to the same address that must go first.
-    fn land(&mut self, mut index: usize, ground: Ground<'_>) {
+    fn land(&mut self, mut index: usize, sink: Sink<'_>) {
         let group = &mut self.groups[0];
         let place = group[index].at / self.unit;
-        let bound = self.places.get_mut(&place).expect("every unit is counted");
-        let mut alone = *bound == 1;
-        while !alone {
+        let in_flight = self.places.get_mut(&place).expect("every unit is counted");
+        let mut is_oldest = *in_flight == 1;
+        while !is_oldest {
             let Unit { at, len, data, .. } = group[index];
             match group.iter().position(|unit| unit.data < data && unit.overlaps(&(at..at + len))) {
                 Some(earlier) => index = earlier,
-                None => alone = true,
+                None => is_oldest = true,
             }
         }
-        *bound -= 1;
-        if *bound == 0 {
+        *in_flight -= 1;
+        if *in_flight == 0 {
             self.places.remove(&place);
         }
         let unit = group.swap_remove(index);
-        ground(unit.at, &self.words[unit.data..][..unit.len]);
+        sink(unit.at, &self.words[unit.data..][..unit.len]);
         if group.is_empty() {
             self.groups.pop_front();
         }
@@ -155,25 +169,26 @@ impl Flight {
         }
     }
 
-    /// Lands everything that is bound for `range`, and whatever must go before that.
-    pub(super) fn land_within(&mut self, range: Range<usize>, ground: Ground<'_>) {
+    /// Lands every write to `range`, and whatever must land before those.
+    pub(super) fn land_within(&mut self, range: Range<usize>, sink: Sink<'_>) {
         let mut places = range.start / self.unit..range.end.div_ceil(self.unit);
         if self.len == 0
             || places.len() < self.len && !places.any(|place| self.places.contains_key(&place))
         {
             return;
         }
-        let bound = |group: &Vec<Unit>| group.iter().any(|unit| unit.overlaps(&range));
-        let Some(last) = self.groups.iter().rposition(bound) else { return };
+        let touches_range = |group: &Vec<Unit>| group.iter().any(|unit| unit.overlaps(&range));
+        let Some(last) = self.groups.iter().rposition(touches_range) else { return };
         let keep = self.groups.len() - last;
         while self.groups.len() > keep {
-            self.land(self.groups[0].len() - 1, ground);
+            self.land(self.groups[0].len() - 1, sink);
         }
-        // Landing moves the group's last unit, so go backwards and look at a place until it is clear.
+        // Landing a unit moves the group's last one into its index, so go backwards, and look at an
+        // index again after each landing.
         let mut index = self.groups[0].len();
         while self.groups.len() == keep && index > 0 {
             match self.groups[0].get(index - 1) {
-                Some(unit) if unit.overlaps(&range) => self.land(index - 1, ground),
+                Some(unit) if unit.overlaps(&range) => self.land(index - 1, sink),
                 _ => index -= 1,
             }
         }
