@@ -64,13 +64,13 @@ impl Window for Atomics {
     }
 }
 
-/// Explores `scenario` on a link of one slot, with up to two forced switches of thread.
-fn model(protocol: Protocol, scenario: fn(&Atomics, [Halves<Atomics>; 2])) {
+/// Explores `scenario` on a link of one slot of `size` bytes, with up to two forced switches of thread.
+fn model(protocol: Protocol, size: usize, scenario: fn(&Atomics, [Halves<Atomics>; 2])) {
     let mut builder = loom::model::Builder::new();
     (builder.preemption_bound, builder.max_branches) = (Some(2), 100_000);
     builder.check(move || {
         // The second message is the last of its cycle, so its slot is scrubbed.
-        let layout = Layout::new(protocol, 1, 8).with_cache_line(32).with_epochs(3, 5);
+        let layout = Layout::new(protocol, 1, size).with_cache_line(32).with_epochs(3, 5);
         let words = layout.window_size() / 4;
         let window = Atomics(
             Arc::new((0..words).map(|_| Word(AtomicU32::new(0), 0.into())).collect()),
@@ -142,6 +142,21 @@ fn slot_reuse(_: &Atomics, [(mut tx, _), (_, mut rx)]: [Halves<Atomics>; 2]) {
     assert_eq!(rx.consumed(), 3);
 }
 
+/// The receiver reads a message that fills the slot, while the sender is still writing it.
+fn several_blocks(_: &Atomics, [(mut tx, _), (_, mut rx)]: [Halves<Atomics>; 2]) {
+    // Zeros are not stored, so only the first and the last block add orders to explore.
+    let mut message = vec![0; tx.capacity()];
+    message[0] = 1;
+    *message.last_mut().unwrap() = 2;
+    let expected = message.clone();
+    let mut buf = vec![0; message.len()];
+    let sender = spawn(move || assert_eq!(tx.try_send(&message), Ok(true)));
+    let early = rx.try_recv(&mut buf).unwrap();
+    sender.join().unwrap();
+    assert_eq!(early.or_else(|| rx.try_recv(&mut buf).unwrap()), Some(expected.len()));
+    assert_eq!(buf, expected);
+}
+
 /// Side `a` sends and restarts, while side `b` notices, attaches again, and sends nothing.
 fn restart(window: &Atomics, [(mut tx, _), (_, mut rx)]: [Halves<Atomics>; 2]) {
     let mut a: Joining = (attach(window, Side::A), None);
@@ -189,35 +204,41 @@ fn first_message(window: &Atomics, [(mut tx, _), _]: [Halves<Atomics>; 2]) {
 }
 
 macro_rules! models {
-    ($($name:ident: $protocol:expr;)+) => {$(
+    ($($name:ident: $protocol:expr, $several_blocks:expr;)+) => {$(
         mod $name {
             use super::*;
 
             #[test]
             fn slot_reuse() {
-                model($protocol, super::slot_reuse);
+                model($protocol, 8, super::slot_reuse);
+            }
+
+            #[test]
+            fn several_blocks() {
+                model($protocol, $several_blocks, super::several_blocks);
             }
 
             #[test]
             fn restart() {
-                model($protocol, super::restart);
+                model($protocol, 8, super::restart);
             }
 
             #[test]
             fn first_message() {
-                model($protocol, super::first_message);
+                model($protocol, 8, super::first_message);
             }
         }
     )+};
 }
 
-// `ll128` and `tff` are the code of `line` with more padding.
+// Each protocol, and a length that takes several of its blocks or batches. `ll128` and `tff` are
+// the code of `line` with more padding.
 models! {
-    ll: Protocol::LL;
-    line: Protocol::LINE;
-    checksum: Protocol::Checksum;
-    markers: Protocol::ChecksumMarkers;
-    sentinel: Protocol::Sentinel;
-    signal: Protocol::Signal;
-    auto: Protocol::Auto;
+    ll: Protocol::LL, 12;
+    line: Protocol::LINE, 116;
+    checksum: Protocol::Checksum, 2052;
+    markers: Protocol::ChecksumMarkers, 516;
+    sentinel: Protocol::Sentinel, 516;
+    signal: Protocol::Signal, 516;
+    auto: Protocol::Auto, 116;
 }
