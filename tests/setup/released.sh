@@ -4,13 +4,15 @@
 # shellcheck source=tests/setup/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
+RELEASE=02ef78e
+
 unpack_release() {
-    local commit=02ef78e folder=$ROOT/target/released
-    git -C "$ROOT" cat-file -e "$commit^{commit}" 2>/dev/null ||
-        die "the first release, commit $commit, is not in this clone: run 'git fetch --unshallow'"
+    local folder=$ROOT/target/released
+    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" 2>/dev/null ||
+        die "the first release, commit $RELEASE, is not in this clone: run 'git fetch --unshallow'"
     mkdir -p "$folder"
     # Files get the commit's time, so unpacking them again rebuilds nothing.
-    git -C "$ROOT" archive "$commit" Cargo.toml core | tar -x -C "$folder"
+    git -C "$ROOT" archive "$RELEASE" Cargo.toml core | tar -x -C "$folder"
     sed -i 's/^members = .*/members = ["core"]/' "$folder/Cargo.toml"
     # A lock file cannot hold two local packages of one name and version.
     sed -i 's/^name = "dataflag-core"/name = "dataflag-core-released"/' "$folder/core/Cargo.toml"
