@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use crate::support::{PATIENT, connect, fault, noise, ports};
-use dataflag::core::link::{Halves, StreamReader, StreamWriter};
+use crate::support::{ORDERED, PATIENT, connect, fault, join, noise, ports};
+use crate::{c_window, window::Checked};
+use dataflag::core::link::{self, Attach, Halves, StreamReader, StreamWriter};
 use dataflag::core::{Error, Fault, block::Shape, sentinel::SENTINEL, wait::Polls};
-use dataflag::sim::{Fabric, Profile};
-use dataflag::window::{AnyWindow, Guarantees, Mapped, Memory, Mmio, Order, Window};
-use dataflag::{Layout, Protocol};
+use dataflag::sim::{Fabric, Hooks, Port, Profile};
+use dataflag::window::{AnyWindow, Cached, Mapped, Memory, Mmio, OpenOptions, Ram, Spec};
+use dataflag::window::{Guarantees, Order, Window};
+use dataflag::{Layout, Protocol, Side};
 use embedded_io::{Read, Write};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -16,15 +18,21 @@ use std::{collections::VecDeque, fmt::Display};
 const CAPACITY: usize = 5003;
 const MEMORY: usize = 128 << 10;
 
-/// Makes the two ends' windows for a layout, unless its protocol is unsound on them.
+/// A kind of window.
 trait Backend {
     type Window: Window<Error: Display + PartialEq>;
 
-    fn windows(layout: &Layout) -> Option<[Self::Window; 2]>;
+    /// Both ends of a new link, unless the layout's protocol is unsound on this kind.
+    fn link(layout: &Layout) -> Option<[Halves<Self::Window>; 2]>;
 }
 
-fn leaked() -> dataflag::window::Ram<'static> {
+fn leaked() -> Ram<'static> {
     Box::leak(Box::new(Memory::<MEMORY>::new())).window()
+}
+
+fn mmio() -> Mmio<'static> {
+    // SAFETY: the memory is never freed, and is used through this window alone.
+    unsafe { Mmio::from_raw(leaked().as_ptr(), MEMORY) }
 }
 
 fn file(layout: &Layout) -> Mapped {
@@ -33,17 +41,46 @@ fn file(layout: &Layout) -> Mapped {
     Mapped::open(dir.path().join("w")).unwrap()
 }
 
-fn simulated(layout: &Layout, atomic: usize, order: Order) -> Option<[dataflag::sim::Port; 2]> {
-    let guarantees = Guarantees::new(atomic, order);
-    layout.protocol.check(guarantees).ok().map(|()| ports(7, layout, guarantees).1)
+/// A link whose two ends use the same `window`.
+fn shared<W: Window>(window: W, layout: &Layout) -> Option<[Halves<W>; 2]> {
+    Some(connect(&[window.clone(), window], layout))
 }
 
-fn cached(
-    layout: &Layout,
-) -> [dataflag::window::Cached<dataflag::sim::Port, dataflag::sim::Hooks>; 2] {
+/// A link in device memory. `/dev/zero` is opened as any character device is, and maps fresh RAM.
+fn device(layout: &Layout) -> Option<[Halves<AnyWindow>; 2]> {
+    let part = OpenOptions::new().size(layout.window_size());
+    let window = AnyWindow::open(&Spec::Path("/dev/zero".into()), &part).unwrap();
+    assert!(matches!(window, AnyWindow::Memory(_)));
+    link::format(&window, layout).unwrap();
+    // A character device promises no order. Only the protocols that need one are told of it.
+    let config = match layout.protocol.check(window.guarantees()) {
+        Ok(()) => dataflag::Config::new(),
+        Err(_) => dataflag::Config::new().guarantees(ORDERED),
+    };
+    Some(join([Side::A, Side::B].map(|side| Attach::new(window.clone(), side, config))))
+}
+
+/// A link whose ends write to each other through the C API's callbacks.
+fn c_callbacks(layout: &Layout) -> Option<[Halves<Checked>; 2]> {
+    let inboxes = [leaked(), leaked()];
+    Some(join([Side::A, Side::B].map(|side| {
+        let inbox = c_window::coherent(inboxes[side as usize]);
+        let outbox = c_window::callbacks(inboxes[side.other() as usize]);
+        link::format_inbox(&inbox, side, layout).unwrap();
+        Attach::split(inbox, outbox, side, dataflag::Config::new())
+    })))
+}
+
+fn simulated(layout: &Layout, atomic: usize, order: Order) -> Option<[Halves<Port>; 2]> {
+    let guarantees = Guarantees::new(atomic, order);
+    layout.protocol.check(guarantees).ok()?;
+    Some(connect(&ports(7, layout, guarantees).1, layout))
+}
+
+fn cached(layout: &Layout) -> Option<[Halves<Cached<Port, Hooks>>; 2]> {
     let fabric = Fabric::new(7, layout.window_size());
-    [32, 64]
-        .map(|line| fabric.port(Profile::new(crate::support::ORDERED).with_cache(line)).cached())
+    let port = |line| fabric.port(Profile::new(ORDERED).with_cache(line)).cached();
+    Some(connect(&[32, 64].map(port), layout))
 }
 
 /// Runs `test` on a fresh link for each protocol that is sound on the backend.
@@ -52,9 +89,9 @@ fn each<B: Backend>(test: impl Fn(&dyn Fn() -> [Halves<B::Window>; 2], Protocol)
     for &protocol in Protocol::ALL.iter().chain([&own]) {
         // Three slots and six epochs: every test wraps.
         let layout = Layout::new(protocol, 3, CAPACITY).with_epochs(3, 5);
-        if B::windows(&layout).is_some() {
+        if B::link(&layout).is_some() {
             println!("{protocol}");
-            test(&|| connect(&B::windows(&layout).unwrap(), &layout), protocol);
+            test(&|| B::link(&layout).unwrap(), protocol);
         }
     }
 }
@@ -237,7 +274,7 @@ fn streams_bytes<B: Backend>() {
 }
 
 macro_rules! suite {
-    ($($name:ident: $window:ty = |$layout:pat_param| $windows:expr;)+) => {$(
+    ($($name:ident: $window:ty = |$layout:pat_param| $link:expr;)+) => {$(
         mod $name {
             use super::*;
 
@@ -246,8 +283,8 @@ macro_rules! suite {
             impl Backend for This {
                 type Window = $window;
 
-                fn windows($layout: &Layout) -> Option<[$window; 2]> {
-                    $windows
+                fn link($layout: &Layout) -> Option<[Halves<$window>; 2]> {
+                    $link
                 }
             }
 
@@ -266,20 +303,15 @@ macro_rules! suite {
 }
 
 suite! {
-    ram: dataflag::window::Ram<'static> = |_| Some([leaked(); 2]);
-    mmio: Mmio<'static> = |_| Some([mmio(); 2]);
-    mapped_file: Mapped = |layout| Some(twice(file(layout)));
-    any_device: AnyWindow = |layout| Some(twice(AnyWindow::File(file(layout))));
-    fenced_fabric: dataflag::sim::Port = |layout| simulated(layout, 8, Order::Fenced);
-    unordered_fabric: dataflag::sim::Port = |layout| simulated(layout, 512, Order::None);
-    cached_fabric: dataflag::window::Cached<dataflag::sim::Port, dataflag::sim::Hooks> = |layout| Some(cached(layout));
-}
-
-fn mmio() -> Mmio<'static> {
-    // SAFETY: the memory is never freed, and is used through this window alone.
-    unsafe { Mmio::from_raw(leaked().as_ptr(), MEMORY) }
-}
-
-fn twice<W: Clone>(window: W) -> [W; 2] {
-    [window.clone(), window]
+    ram: Ram<'static> = |layout| shared(leaked(), layout);
+    mmio: Mmio<'static> = |layout| shared(mmio(), layout);
+    mapped_file: Mapped = |layout| shared(file(layout), layout);
+    any_file: AnyWindow = |layout| shared(AnyWindow::File(file(layout)), layout);
+    any_device: AnyWindow = |layout| device(layout);
+    c_coherent: Checked = |layout| shared(c_window::coherent(leaked()), layout);
+    c_device: Checked = |layout| shared(c_window::device(leaked()), layout);
+    c_callbacks: Checked = |layout| c_callbacks(layout);
+    fenced_fabric: Port = |layout| simulated(layout, 8, Order::Fenced);
+    unordered_fabric: Port = |layout| simulated(layout, 512, Order::None);
+    cached_fabric: Cached<Port, Hooks> = |layout| cached(layout);
 }

@@ -1,5 +1,6 @@
 //! The link, in one process: on every protocol and window, against the vectors, and against garbage.
 
+mod c_window;
 #[cfg(target_os = "linux")]
 mod claims;
 mod conformance;
@@ -21,6 +22,17 @@ mod support;
 mod vectors;
 #[cfg(target_os = "linux")]
 mod waking;
+
+// The C API's window and what it imports, under the names that they have in their own crate.
+use c_api::{pointer, status, window};
+
+#[path = "../../targets/c/src"]
+#[allow(unsafe_code, unused, unreachable_pub, non_camel_case_types)]
+mod c_api {
+    pub(crate) mod pointer;
+    pub(crate) mod status;
+    pub(crate) mod window;
+}
 
 #[test]
 fn seeded_garbage_breaks_nothing() {
