@@ -67,11 +67,8 @@ pub enum Error<E = Infallible> {
     NotInPlace,
     /// A write in place starts or stops inside a 32-bit word, at this offset in the message.
     Misaligned(usize),
-    /// The next message was partly read as a stream, so it cannot be received whole.
-    PartlyRead {
-        /// The bytes of it that are still to be read.
-        rest: usize,
-    },
+    /// The next message cannot be received whole, since this many bytes were read as a stream.
+    PartlyRead(usize),
     /// The wait policy cannot tell whether the peer is alive. On a host, this process has closed its
     /// descriptor of the window's file and cannot open another. The call can be made again, unless it
     /// ended a group.
@@ -98,7 +95,7 @@ impl<E> Error<E> {
             Self::Broken { fault, consumed } => Error::Broken { fault, consumed },
             Self::NotInPlace => Error::NotInPlace,
             Self::Misaligned(offset) => Error::Misaligned(offset),
-            Self::PartlyRead { rest } => Error::PartlyRead { rest },
+            Self::PartlyRead(read) => Error::PartlyRead(read),
         }
     }
 }
@@ -146,8 +143,8 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
             Self::Misaligned(offset) => {
                 write!(f, "a write in place starts or stops at byte {offset}, not a multiple of 4")
             }
-            Self::PartlyRead { rest } => {
-                write!(f, "the next message was partly read as a stream; read its last {rest} B")
+            Self::PartlyRead(read) => {
+                write!(f, "{read} B of the next message were read as a stream; read its rest too")
             }
         }
     }

@@ -224,7 +224,7 @@ fn a_message_that_was_partly_read_is_never_received_whole() {
         tx.try_send(&data).and_then(|_| tx.try_send(b"next")).unwrap();
         assert_eq!(rx.try_read(&mut buf[..3]), Ok(3));
 
-        let refusal = Error::PartlyRead { rest: len - 3 };
+        let refusal = Error::PartlyRead(3);
         assert_eq!(rx.try_recv(&mut buf), Err(refusal), "{protocol}");
         assert_eq!(rx.recv(&mut buf, &mut Polls(10)), Err(refusal));
         assert_eq!(rx.try_incoming().map(drop), Err(refusal));

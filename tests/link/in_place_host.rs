@@ -153,7 +153,7 @@ fn the_calls_that_do_not_block_wait_for_nothing_and_learn_of_a_death() {
 }
 
 #[test]
-fn recv_after_a_partial_read_says_what_is_left() {
+fn recv_after_a_partial_read_is_refused_and_loses_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let [(mut tx, _), (_, mut rx)] = pair(&dir.path().join("link"));
     tx.send(b"HEADbody").and_then(|()| tx.send(b"next")).unwrap();
@@ -163,7 +163,7 @@ fn recv_after_a_partial_read_says_what_is_left() {
     assert_eq!(error.kind(), ErrorKind::Usage);
     assert_eq!(
         error.to_string(),
-        "the next message was partly read as a stream; read its last 4 B"
+        "4 B of the next message were read as a stream; read its rest too"
     );
     rx.read_exact(&mut word).unwrap();
     assert_eq!((&word, rx.recv_vec().unwrap()), (b"body", b"next".to_vec()));

@@ -53,20 +53,17 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
         }
     }
 
-    /// Like `poll`, for a caller that takes the whole message.
+    /// Fails if the start of the next message was read as a stream, and so cannot be given again.
     #[inline(always)]
-    fn poll_unread(&mut self) -> Result<Option<Message>, Error<W::Error>> {
-        match self.poll()? {
-            Some(message) if self.pending != 0 => {
-                Err(Error::PartlyRead { rest: message.len.saturating_sub(self.pending as usize) })
-            }
-            message => Ok(message),
-        }
+    fn check_unread(&self) -> Result<(), Error<W::Error>> {
+        self.check_fault()?;
+        if self.pending == 0 { Ok(()) } else { Err(Error::PartlyRead(self.pending as usize)) }
     }
 
     /// Waits for the head of a message that is known to be of this session.
     fn wait_for_head(&mut self, wait: &mut impl Wait) -> Waited<Message, W> {
-        self.wait_for(wait, |half| match half.poll_unread()? {
+        self.check_unread()?;
+        self.wait_for(wait, |half| match half.poll()? {
             Some(message) => half.check_session().map(|()| Some(message)),
             None => Ok(None),
         })
@@ -204,12 +201,13 @@ impl<W: Window, P: Choice> Receiver<W, P> {
     /// Copies the next message to `buf` as it arrives, and consumes it once it is whole.
     #[inline(always)]
     fn wait_for_message(&mut self, buf: &mut [u8], wait: &mut impl Wait) -> Waited<usize, W> {
+        self.half.check_unread()?;
         let mut done = 0;
         self.half.wait_for(
             wait,
             #[inline(always)]
             |half| {
-                let Some(message) = half.poll_unread()? else { return Ok(None) };
+                let Some(message) = half.poll()? else { return Ok(None) };
                 if message.len > buf.len() {
                     return Err(Error::TooLong { len: message.len, room: buf.len() });
                 }
