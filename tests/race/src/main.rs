@@ -18,6 +18,7 @@ mod rows;
 #[path = "../../../host-tools/src/cli/measure"]
 mod measure {
     pub(crate) mod channel;
+    #[expect(dead_code, reason = "the rows fit the floor, so the race does not ask its capacity")]
     pub(crate) mod floor;
     pub(crate) mod latencies;
     #[expect(dead_code, reason = "the race does not count the cores")]

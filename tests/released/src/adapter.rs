@@ -10,7 +10,7 @@ use library::group::{Combine, Dispatch, Origin, Routing};
 use library::link::{self, Attach, Config, Halves, Side};
 use library::protocol::Protocol;
 use library::wait::{Polls, Stop};
-use library::window::{Guarantees, Order, Ram};
+use library::window::{Guarantees, Order, Ram, Window};
 
 const MAX_RANKS: usize = 9;
 /// The turns after which a rank gives up.
@@ -68,9 +68,21 @@ impl<'m> Attaching<'m> for Attach<Ram<'m>> {
     }
 }
 
+/// Sends `data` in place where this release can. Under `auto` that makes even a short message raw.
+fn try_fill(tx: &mut link::Sender<Ram<'_>>, data: &[u8]) -> Result<bool, library::Error> {
+    let Some(mut slot) = tx.try_reserve(data.len())? else { return Ok(false) };
+    match slot.raw() {
+        Some((outbox, at)) => outbox.write(at, data)?,
+        None => slot.write(data)?,
+    }
+    slot.commit_raw().map(|()| true)
+}
+
 impl End for Halves<Ram<'_>> {
     fn try_send(&mut self, data: &[u8]) -> Result<bool, String> {
-        self.0.try_send(data).map_err(|error| format!("{error:?}"))
+        let in_place = data.len().is_multiple_of(3);
+        let sent = if in_place { try_fill(&mut self.0, data) } else { self.0.try_send(data) };
+        sent.map_err(|error| format!("{error:?}"))
     }
 
     fn try_recv(&mut self) -> Result<Option<Vec<u8>>, String> {

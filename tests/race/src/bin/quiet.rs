@@ -200,6 +200,7 @@ fn beside_busy_threads<T>(busy: bool, work: impl FnOnce() -> Result<T>) -> Resul
     let cores = if busy { thread::available_parallelism()?.get() } else { 0 };
     thread::scope(|scope| {
         for _ in 0..cores {
+            #[expect(clippy::missing_spin_loop, reason = "it stands for a program that computes")]
             scope.spawn(|| while !done.load(Relaxed) {});
         }
         let result = work();
