@@ -167,8 +167,9 @@ pub struct Header {
 impl Header {
     /// Reads and validates the header at the start of `window`.
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
-        let words = read_checked(window).map_err(Error::window)?;
-        Ok(words.and_then(Self::from_words).map_err(crate::Error::Header)?)
+        let layout =
+            read_checked(window, |words| Self::from_words(*words)).map_err(Error::window)?;
+        Ok(layout.map_err(crate::Error::Header)?)
     }
 
     fn from_words(words: Words) -> Result<Self, HeaderError> {

@@ -76,11 +76,11 @@ impl Header {
 
     /// Reads the header, and leaves the geometry for the caller to validate.
     pub(super) fn decode<W: Window>(window: &W) -> Result<Result<Self, HeaderError>, W::Error> {
-        Ok(read_checked(window)?.and_then(|words| {
-            let (side, layout) = parse_link(&words)?;
+        read_checked(window, |words| {
+            let (side, layout) = parse_link(words)?;
             let inbox_size = words.get(wire::INBOX_SIZE) as usize;
             Ok(Self { side, layout, digest: words.digest(), inbox_size })
-        }))
+        })
     }
 
     /// Whether `window` starts with this very header, for an end whose type fixes the layout.
@@ -184,8 +184,12 @@ fn check_magic(word: u32) -> Result<(), HeaderError> {
     }
 }
 
-/// Copies a header of any kind out of `window`, if its magic and its check word hold.
-pub(crate) fn read_checked<W: Window>(window: &W) -> Result<Result<Words, HeaderError>, W::Error> {
+/// Copies a header of any kind out of `window`, and has `parse` read it if its magic and its check
+/// word hold. The words are lent, since moving them through a `Result` links `memcpy` into firmware.
+pub(crate) fn read_checked<W: Window, T>(
+    window: &W,
+    parse: impl FnOnce(&Words) -> Result<T, HeaderError>,
+) -> Result<Result<T, HeaderError>, W::Error> {
     if window.size() < RING {
         return Ok(Err(HeaderError::Short { needed: RING, size: window.size() }));
     }
@@ -193,7 +197,8 @@ pub(crate) fn read_checked<W: Window>(window: &W) -> Result<Result<Words, Header
     window.read(0, &mut bytes)?;
     let words = Words(core::array::from_fn(|index| word::at(&bytes, index * 4)));
     let intact = words.get(wire::CHECK) == words.check_word();
-    Ok(check_magic(words.get(wire::MAGIC)).and(intact.then_some(words).ok_or(HeaderError::Damaged)))
+    let checked = check_magic(words.get(wire::MAGIC));
+    Ok(checked.and_then(|()| if intact { parse(&words) } else { Err(HeaderError::Damaged) }))
 }
 
 /// The owner and the links' layout in a header that must be of `kind`.
