@@ -76,8 +76,9 @@ pub fn run(rounds: usize, only: &str, other: Option<PathBuf>) -> Result<()> {
     if other.is_some() {
         let mut seen = BTreeSet::new();
         rows.retain(|row| seen.insert(row.title()));
-        // Older commits cannot work in place, so that row is raced only if it is asked for.
-        rows.retain(|row| row.op != "in-place" || !only.is_empty());
+        // Rows that the first release cannot play are raced only if they are asked for.
+        let released = ["pingpong", "stream", "all_reduce", "alltoall", "alltoall-fresh"];
+        rows.retain(|row| released.contains(&row.op) || !only.is_empty());
         rows = rows.into_iter().map(|row| Row { against: &["other"], goal: None, ..row }).collect();
     }
     rows.retain(|row| {
@@ -118,12 +119,12 @@ fn race(folder: &Path, rows: &[Row], rounds: usize, other: Option<PathBuf>) -> R
                 if far { "cores far apart" } else { "cores close together" }
             );
         }
-        print(&rows[index], rounds);
+        print(&rows[index], far, rounds);
     }
     Ok(())
 }
 
-fn print(row: &Row, rounds: &[Round]) {
+fn print(row: &Row, far: bool, rounds: &[Round]) {
     let spread = |of: &dyn Fn(&Round) -> f64| quartiles(rounds.iter().map(of).collect());
     let time = |index: usize| spread(&|round| round[index][0])[1];
     let fastest = |round: &Round| round[1..].iter().map(|other| other[0]).fold(f64::MAX, f64::min);
@@ -132,7 +133,8 @@ fn print(row: &Row, rounds: &[Round]) {
         "pingpong" => format!("{:.2}", spread(&|round| round[0][2] / round[0][1])[1]),
         _ => String::new(),
     };
-    let (goal, verdict) = row.goal.map_or((String::new(), ""), |goal| {
+    let (goal, verdict) = row.goal.map_or((String::new(), ""), |goals| {
+        let goal = goals[usize::from(far)];
         (format!("{goal:.2}"), if ratio <= goal { "met" } else { "missed" })
     });
     let others = row.against.iter().zip(1..).map(|(name, at)| format!("{name} {:.0}", time(at)));

@@ -1,20 +1,24 @@
 //! dataflag with its default settings, its single protocols, and the floor.
 
+use crate::collective::{self, Collectives, Op};
 use crate::in_place::{self, Link};
 use crate::measure::{channel::Duplex, floor::Floor, player::Contender};
-use crate::rank::{self, Collectives};
+use crate::rank;
 use anyhow::Result;
 use dataflag::group::{Buffers, Group, Reduction};
 use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice, window::Mapped};
 use std::path::Path;
 
 impl Collectives for Group {
-    fn all_reduce(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        Ok(self.all_reduce(Buffers::new(input, output), Reduction::Sum)?)
-    }
-
-    fn alltoall(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        Ok(self.alltoall(Buffers::new(input, output))?)
+    #[inline]
+    fn run(&mut self, op: Op, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let buffers = Buffers::new(input, output);
+        Ok(match op {
+            Op::AllReduce => self.all_reduce(buffers, Reduction::Sum),
+            Op::AllToAll => self.alltoall(buffers),
+            Op::AllGather => self.all_gather(buffers),
+            Op::ReduceScatter => self.reduce_scatter(buffers, Reduction::Sum),
+        }?)
     }
 }
 
@@ -55,10 +59,10 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
     };
     let mut group =
         (name == "dataflag").then(|| Group::join(folder.join("group"), rank, 2)).transpose()?;
-    rank::serve(folder, rank, |op, size, count| match (op, &mut group) {
-        ("all_reduce" | "alltoall" | "alltoall-fresh", Some(group)) => {
-            Ok([rank::collective(group, op, rank, size, count)?; 3])
+    rank::serve(folder, rank, |row, size, count| match (Op::of(row), &mut group) {
+        (Some(op), Some(group)) => {
+            Ok([collective::run(group, op, row.ends_with("-fresh"), rank, size, count)?; 3])
         }
-        _ => rank::messages(&mut *end, op, rank, size, count),
+        _ => rank::messages(&mut *end, row, rank, size, count),
     })
 }

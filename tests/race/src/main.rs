@@ -3,6 +3,7 @@
 //! Each contender is a pair of ranks that stay alive, and sleep on a socket between their turns.
 //! All run the same loops, with the same copying and checking.
 
+mod collective;
 mod conductor;
 mod contenders;
 mod in_place;

@@ -1,7 +1,8 @@
 //! Open MPI, through its C interface. A call that fails aborts the job, as is MPI's default.
 
+use crate::collective::{self, Collectives, Op};
 use crate::measure::channel::Channel;
-use crate::rank::{self, Collectives};
+use crate::rank;
 use anyhow::Result;
 use std::ffi::{c_int, c_void};
 use std::{path::Path, ptr::null_mut};
@@ -52,6 +53,23 @@ unsafe extern "C" {
         into: Handle,
         comm: Handle,
     ) -> c_int;
+    fn MPI_Reduce_scatter_block(
+        input: *const f32,
+        output: *mut f32,
+        count: c_int,
+        of: Handle,
+        op: Handle,
+        comm: Handle,
+    ) -> c_int;
+    fn MPI_Allgather(
+        input: *const f32,
+        sent: c_int,
+        of: Handle,
+        output: *mut f32,
+        received: c_int,
+        into: Handle,
+        comm: Handle,
+    ) -> c_int;
 }
 
 const WORLD: Handle = &raw const ompi_mpi_comm_world;
@@ -80,18 +98,24 @@ impl Channel for Mpi {
 }
 
 impl Collectives for Mpi {
-    fn all_reduce(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let count = input.len().min(output.len()) as c_int;
-        // SAFETY: both slices have `count` elements.
-        unsafe { MPI_Allreduce(input.as_ptr(), output.as_mut_ptr(), count, FLOAT, SUM, WORLD) };
-        Ok(())
-    }
-
-    fn alltoall(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let each = (input.len().min(output.len()) / 2) as c_int;
-        // SAFETY: both slices have `each` elements for each of the two ranks.
+    #[inline]
+    fn run(&mut self, op: Op, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let (from, to) = (input.as_ptr(), output.as_mut_ptr());
+        let (sent, received) = (input.len() as c_int, output.len() as c_int);
+        let all = sent.min(received);
+        // SAFETY: each count is such that both slices hold what two ranks need.
         unsafe {
-            MPI_Alltoall(input.as_ptr(), each, FLOAT, output.as_mut_ptr(), each, FLOAT, WORLD)
+            match op {
+                Op::AllReduce => MPI_Allreduce(from, to, all, FLOAT, SUM, WORLD),
+                Op::AllToAll => MPI_Alltoall(from, all / 2, FLOAT, to, all / 2, FLOAT, WORLD),
+                Op::AllGather => {
+                    let each = sent.min(received / 2);
+                    MPI_Allgather(from, each, FLOAT, to, each, FLOAT, WORLD)
+                }
+                Op::ReduceScatter => {
+                    MPI_Reduce_scatter_block(from, to, received.min(sent / 2), FLOAT, SUM, WORLD)
+                }
+            }
         };
         Ok(())
     }
@@ -103,11 +127,11 @@ pub fn play(folder: &Path) -> Result<()> {
     // SAFETY: this is the first MPI call, it accepts null arguments, and `rank` is valid.
     unsafe { (MPI_Init(null_mut(), null_mut()), MPI_Comm_rank(WORLD, &raw mut rank)) };
     let (mut mpi, rank) = (Mpi { peer: 1 - rank }, rank as usize);
-    rank::serve(folder, rank, |op, size, count| match op {
-        "all_reduce" | "alltoall" | "alltoall-fresh" => {
-            Ok([rank::collective(&mut mpi, op, rank, size, count)?; 3])
+    rank::serve(folder, rank, |row, size, count| match Op::of(row) {
+        Some(op) => {
+            Ok([collective::run(&mut mpi, op, row.ends_with("-fresh"), rank, size, count)?; 3])
         }
-        _ => rank::messages(&mut mpi, op, rank, size, count),
+        None => rank::messages(&mut mpi, row, rank, size, count),
     })?;
     // SAFETY: this is the last MPI call.
     unsafe { MPI_Finalize() };

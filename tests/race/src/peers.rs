@@ -29,7 +29,7 @@ impl Iceoryx {
                 .open_or_create()?)
         };
         let publisher =
-            service(rank)?.publisher_builder().initial_max_slice_len(1 << 20).create()?;
+            service(rank)?.publisher_builder().initial_max_slice_len(16 << 20).create()?;
         Ok(Self {
             publisher,
             subscriber: service(1 - rank)?.subscriber_builder().create()?,

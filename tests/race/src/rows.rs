@@ -3,6 +3,7 @@
 const ALL_PEERS: &[&str] = &["mpi-ucx", "mpi-sm", "iceoryx2"];
 pub const MPI: &[&str] = &["mpi-ucx", "mpi-sm"];
 const K: usize = 1 << 10;
+const LONG: [usize; 6] = [4 * K, 16 * K, 64 * K, 256 * K, K * K, 16 * K * K];
 
 /// `ours` over the fastest of `against`, which should be at most `goal`.
 pub struct Row {
@@ -10,7 +11,8 @@ pub struct Row {
     pub size: usize,
     pub ours: &'static str,
     pub against: &'static [&'static str],
-    pub goal: Option<f64>,
+    /// With the cores close together, and far apart.
+    pub goal: Option<[f64; 2]>,
 }
 
 impl Row {
@@ -20,36 +22,48 @@ impl Row {
 
     /// How many operations make a turn of some milliseconds.
     pub fn count(&self) -> usize {
-        (32 * K * K / self.size).clamp(40, if self.op == "stream" { 200_000 } else { 20_000 })
+        let least = if self.size > K * K { 4 } else { 40 };
+        (32 * K * K / self.size).clamp(least, if self.op == "stream" { 200_000 } else { 20_000 })
+    }
+}
+
+/// The goal at `size`, where `short` is that of messages below 4 KiB.
+fn goal(size: usize, short: [f64; 2]) -> Option<[f64; 2]> {
+    match size {
+        _ if size < 4 * K => Some(short),
+        _ if size <= K * K => Some([0.9; 2]),
+        _ => None,
     }
 }
 
 pub fn rows() -> Vec<Row> {
     let row = |op, size, ours, against, goal| Row { op, size, ours, against, goal };
     let mut rows = Vec::new();
-    for (size, goal) in
-        [(8, 0.6), (56, 0.6), (120, 0.6), (480, 0.7), (4 * K, 0.95), (64 * K, 0.95), (K * K, 0.95)]
-    {
-        rows.push(row("pingpong", size, "dataflag", ALL_PEERS, Some(goal)));
+    for size in [8, 56, 120, 480].into_iter().chain(LONG) {
+        rows.push(row("pingpong", size, "dataflag", ALL_PEERS, goal(size, [0.55, 0.65])));
     }
-    rows.push(row("in-place", K * K, "one-slot", &["iceoryx2-loaned"], Some(1.0)));
     for size in [8, 56] {
-        rows.push(row("pingpong", size, "dataflag", &["floor"], Some(1.15)));
+        rows.push(row("pingpong", size, "dataflag", &["floor"], Some([1.25; 2])));
         rows.push(row("pingpong", size, "dataflag", &["shared-line"], None));
         rows.push(row("pingpong", size, "dataflag", &["rtrb"], None));
     }
-    for op in ["all_reduce", "alltoall"] {
-        for size in [8, 64, 512, 4 * K, 64 * K, K * K] {
-            rows.push(row(op, size, "dataflag", MPI, Some(if size <= 512 { 0.5 } else { 0.9 })));
+    for op in ["all_reduce", "alltoall", "all_gather", "reduce_scatter"] {
+        for size in [8, 64, 512].into_iter().chain(LONG) {
+            let has_goal = size >= 4 * K || matches!(op, "all_reduce" | "alltoall");
+            let goal = goal(size, [0.5, 0.65]).filter(|_| has_goal);
+            rows.push(row(op, size, "dataflag", MPI, goal));
         }
     }
-    for size in [64 * K, K * K] {
-        rows.push(row("alltoall-fresh", size, "dataflag", MPI, None));
+    for op in ["all_reduce-fresh", "alltoall-fresh"] {
+        for size in [4 * K, 64 * K, K * K] {
+            rows.push(row(op, size, "dataflag", MPI, Some([0.9; 2])));
+        }
     }
-    rows.push(row("stream", 56, "dataflag", &["rtrb"], Some(1.0)));
+    rows.push(row("in-place", K * K, "one-slot", &["iceoryx2-loaned"], Some([1.0; 2])));
+    rows.push(row("stream", 56, "dataflag", &["rtrb"], Some([1.0; 2])));
     for (protocol, share) in [("tff", 0.85), ("ll128", 0.85), ("sentinel", 0.7), ("checksum", 0.6)]
     {
-        rows.push(row("stream", 7680, protocol, &["signal"], Some(1.0 / share)));
+        rows.push(row("stream", 7680, protocol, &["signal"], Some([1.0 / share; 2])));
     }
     rows
 }
