@@ -74,7 +74,7 @@ pub(crate) const fn align(value: usize, unit: usize) -> usize {
 pub(crate) const FOLD_FACTOR: u32 = 0x9E37_79B1;
 
 /// Folds `word` into `hash`. For either argument fixed, it is a bijection of the other.
-pub(crate) const fn fold(hash: u32, word: u32) -> u32 {
+pub const fn fold(hash: u32, word: u32) -> u32 {
     let mixed = (hash ^ word).wrapping_mul(FOLD_FACTOR);
     mixed ^ mixed >> 15
 }

@@ -26,6 +26,7 @@
 //! | [`group`] | collectives among processes |
 //! | [`sim`] | the worst fabric that some guarantees allow, to test firmware logic on |
 //! | [`inspect`], [`qualify`] | why a link is stuck, and what real memory really does |
+//! | [`conform`] | whether a peer of your own keeps the wire format |
 //! | [`core`] | the `no_std` crate that does the work, for everything that never blocks |
 //!
 //! # Features
@@ -36,6 +37,7 @@
 //! - `logs`: decoding a firmware's defmt logs.
 //! - `serde`: `Serialize` on reports.
 
+pub mod conform;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;

@@ -10,7 +10,7 @@
 //! 3. *Ready*: empty the own slots, say so, and wait for the peer to say so.
 
 use super::wash;
-use super::{Config, Header, Receiver, Ring, Sender, Side, Terms};
+use super::{Config, Header, Receiver, Refusal, Ring, Sender, Side, Terms};
 use super::{half::Half, header::short};
 use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
@@ -209,6 +209,51 @@ impl<W: Window, P: Choice> Attach<W, P> {
                 Err(Stop::PeerGone) => return Err(broken(Fault::PeerGone)),
             }
             round = round.saturating_add(1);
+        }
+    }
+
+    /// Tells the peer which protocols and geometry this end can use, so that it need not time out.
+    ///
+    /// Call it after each [`Error::ProtocolMismatch`] or [`Error::Mismatch`]. It does nothing if
+    /// the header has since come to suit this end, or is not valid.
+    ///
+    /// ```
+    /// use dataflag_core::link::{self, Attach, Config, Layout, Side};
+    /// use dataflag_core::{protocol::{Line, Protocol}, window::Memory};
+    ///
+    /// let memory = Memory::<4096>::new();
+    /// link::format(&memory.window(), &Layout::new(Protocol::Signal, 2, 64))?;
+    /// let mut host = Attach::<_>::new(memory.window(), Side::A, Config::new());
+    /// let mut card = Attach::<_, Line>::new(memory.window(), Side::B, Config::new());
+    /// host.try_connect()?;
+    /// if card.try_connect().is_err() {
+    ///     card.refuse()?;
+    /// }
+    /// assert!(host.refusal()?.is_some_and(|card| card.speaks(Protocol::LINE)));
+    /// # Ok::<(), dataflag_core::Error>(())
+    /// ```
+    pub fn refuse(&self) -> Result<(), Error<W::Error>> {
+        let first = if self.one_window { Side::A } else { self.side };
+        let Ok(header) = self.find_header(first)? else { return Ok(()) };
+        let refusal = self.config.refusal::<P>();
+        if P::KNOWN.unwrap_or(refusal.suggest(&header.layout)) == header.layout {
+            return Ok(());
+        }
+        // Only the words before the ring are used, whatever size the header claims.
+        let size = header.inbox_size.max(wire::RING);
+        let hello = self.part(&self.inbox, self.side, size)?.load(wire::HELLO)?;
+        let outbox = self.part(&self.outbox, self.side.other(), size)?;
+        Ok(refusal.write(&outbox, header.digest, hello)?)
+    }
+
+    /// What the peer can use, if it has answered this end's greeting by refusing the header.
+    pub fn refusal(&self) -> Result<Option<Refusal>, Error<W::Error>> {
+        let Progress { nonce, digest, inbox_at, .. } = self.progress;
+        match self.inbox.part(inbox_at, wire::RING) {
+            Some(inbox) if nonce != 0 && self.awaited == Awaited::Peer => {
+                Ok(Refusal::read(&inbox, digest, nonce)?)
+            }
+            _ => Ok(None),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What an end brings to a link: the settings that it insists on, and its terms.
 
+use super::Refusal;
 use crate::protocol::{Choice, Protocol};
 use crate::window::{Guarantees, Window};
 use crate::wire::link::{MARK_SHIFT, is_marked};
@@ -123,6 +124,14 @@ impl Config {
         insist(Setting::SlotSize, self.slot_size, layout.slot_size)
     }
 
+    /// What an end of type `P` with this configuration can use.
+    pub(super) fn refusal<P: Choice>(&self) -> Refusal {
+        let slots = P::KNOWN.map(|layout| layout.slots as u32);
+        let slot_size = P::KNOWN.map(|layout| layout.slot_size as u32);
+        let protocol = P::KNOWN.map(|layout| layout.protocol).or(P::PROTOCOL);
+        Refusal::new(protocol.or(self.protocol), slots.or(self.slots), slot_size.or(self.slot_size))
+    }
+
     /// Makes the checks that need no peer: that every setting matches `layout`, and that the
     /// protocol is sound under this end's own guarantees.
     #[doc(hidden)]
@@ -166,8 +175,9 @@ impl Config {
     }
 
     /// The terms of an end with these windows.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(super) fn terms<W: Window>(&self, inbox: &W, outbox: &W) -> Terms {
+    pub fn terms<W: Window>(&self, inbox: &W, outbox: &W) -> Terms {
         let widest = crate::window::widest_write(outbox);
         let outbound = self.outbound.unwrap_or(outbox.guarantees()).at_most(widest);
         let inbound = self.inbound.unwrap_or(inbox.guarantees());
@@ -187,8 +197,16 @@ const fn saturate(value: usize) -> u32 {
 pub struct Terms(pub(super) u32);
 
 impl Terms {
-    pub(super) fn from_word(word: u32) -> Option<Self> {
+    /// The terms that `word` states, if it states any.
+    #[doc(hidden)]
+    pub fn from_word(word: u32) -> Option<Self> {
         is_marked(word).then_some(Self(word))
+    }
+
+    /// The terms as a word of the greeting.
+    #[doc(hidden)]
+    pub const fn to_word(self) -> u32 {
+        self.0
     }
 
     const fn has(self, flag: u8) -> bool {

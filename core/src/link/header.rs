@@ -74,6 +74,12 @@ impl Header {
         }
     }
 
+    /// A hash of all that both inboxes' headers have in common.
+    #[doc(hidden)]
+    pub const fn digest(&self) -> u32 {
+        self.digest
+    }
+
     /// Reads the header, and leaves the geometry for the caller to validate.
     pub(super) fn decode<W: Window>(window: &W) -> Result<Result<Self, HeaderError>, W::Error> {
         read_checked(window, |words| {

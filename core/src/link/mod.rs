@@ -25,6 +25,7 @@ pub(crate) mod header;
 mod incoming;
 mod pair;
 mod receiver;
+mod refusal;
 mod reservation;
 mod sender;
 mod slices;
@@ -41,9 +42,10 @@ pub use header::{Header, format, format_inbox, inbox};
 pub use incoming::Incoming;
 pub use pair::pair;
 pub use receiver::Receiver;
+pub use refusal::Refusal;
 pub use reservation::Reservation;
 pub use sender::Sender;
-pub use status::{FaultRecord, HalfStatus, Status};
+pub use status::{FaultRecord, HalfStatus, Payload, Status};
 #[cfg(feature = "embedded-io")]
 pub use stream::{StreamReader, StreamWriter};
 

@@ -1,6 +1,6 @@
 //! What an inbox shows to an observer. Nothing here writes.
 
-use super::{Header, Ring, Terms, header::short};
+use super::{Header, Refusal, Ring, Terms, header::short};
 use crate::protocol::{Proof, Protocol};
 use crate::wire::link as wire;
 use crate::{Error, Fault, window::Window, word};
@@ -46,8 +46,29 @@ pub struct Status {
     pub peer_aborted: Option<u8>,
     /// How many of this end's messages the peer has given credit for.
     pub credited: u64,
-    /// The word with which the peer closes, whichever session it belongs to.
+    /// What the peer can use, if it has refused the header under which this end is attaching.
+    pub peer_refusal: Option<Refusal>,
+    /// Whether the end keeps no control block, so that its terms, session and counts were inferred
+    /// from what it wrote to its peer. Its count of sent messages is then a lower bound.
+    pub inferred: bool,
+    /// The peer's nonce, and the session that it is ready for.
+    hello: u32,
+    ready: Option<u32>,
+    /// The words with which the peer closes and gives credit, whichever session they belong to.
     close: u32,
+    credit: u32,
+}
+
+/// Where a message lies in an inbox, and how much of it can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Payload {
+    /// The offset of its first byte, or of the slot's body if there is no message.
+    pub offset: usize,
+    /// The length that its head announces, if that has arrived.
+    pub len: Option<usize>,
+    /// How many bytes from its start are proven, and were copied.
+    pub proven: usize,
 }
 
 /// The counters of a sender or a receiver.
@@ -81,12 +102,23 @@ pub struct FaultRecord {
 impl Status {
     /// Reads the inbox at the start of `window`.
     pub fn read<W: Window>(window: &W) -> Result<Self, Error<W::Error>> {
+        Self::read_beside(window, None)
+    }
+
+    /// Like [`Status::read`]. If the end keeps no control block, what that would hold is inferred
+    /// from the status of its `peer`.
+    #[doc(hidden)]
+    pub fn read_beside<W: Window>(
+        window: &W,
+        peer: Option<&Self>,
+    ) -> Result<Self, Error<W::Error>> {
         let header = Header::read(window)?;
         if window.size() < header.inbox_size {
             return Err(short(header.inbox_size, window));
         }
         let mut bytes = [0; wire::CREDIT + 4];
         window.read(0, &mut bytes)?;
+        let inferred = peer.is_some_and(|peer| peer.infer_control_block(&mut bytes));
         let word = |at| word::at(&bytes, at);
 
         let session = Some(word(wire::RECEIVER + wire::SESSION)).filter(|&it| wire::is_marked(it));
@@ -120,8 +152,48 @@ impl Status {
             peer_aborted: stamped(wire::ABORT).and_then(|code| code.try_into().ok()),
             credited: stamped(wire::CREDIT)
                 .map_or(0, |word| sender.count.saturating_sub(pending(word))),
+            peer_refusal: match session {
+                None if word(wire::ECHO) != word(wire::NONCE) => {
+                    Refusal::read(window, header.digest, word(wire::NONCE))?
+                }
+                _ => None,
+            },
+            inferred,
+            hello: word(wire::HELLO),
+            ready: Some(word(wire::READY))
+                .filter(|&ready| wire::is_marked(ready) && ready == word(wire::AGREED)),
             close: word(wire::CLOSE),
+            credit: word(wire::CREDIT),
         })
+    }
+
+    /// Fills in the control block in `front`, a copy of the start of the peer's inbox, if the peer
+    /// has greeted without keeping one. Says whether it did.
+    fn infer_control_block(&self, front: &mut [u8]) -> bool {
+        let Some(terms) = self.peer_terms else { return false };
+        let recorded = word::at(front, wire::RECEIVER + wire::SESSION);
+        let left_by_another_end = wire::is_marked(recorded)
+            && self.ready.is_some_and(|ready| ready != recorded)
+            && word::at(front, wire::NONCE) != self.hello;
+        if wire::is_marked(word::at(front, wire::OWN_TERMS)) && !left_by_another_end {
+            return false;
+        }
+        let session = self.ready.unwrap_or(0);
+        let low_bits = |credit| wire::unstamp::<u16>(session, credit).map_or(0, u64::from);
+        let (sent, consumed) = match self.ready {
+            None => (0, 0),
+            ready if ready == self.session => (self.receiver.count, self.credited),
+            Some(_) => (low_bits(word::at(front, wire::CREDIT)), low_bits(self.credit)),
+        };
+        word::range_mut(front, wire::SENDER, wire::HELLO - wire::SENDER).fill(0);
+        word::put(front, wire::NONCE, self.hello);
+        word::put(front, wire::OWN_TERMS, terms.0);
+        for (line, count) in [(wire::SENDER, sent), (wire::RECEIVER, consumed)] {
+            word::put(front, line + wire::SESSION, session);
+            word::put(front, line + wire::COUNT, count as u32);
+            word::put(front, line + wire::COUNT_HIGH, (count >> 32) as u32);
+        }
+        true
     }
 
     /// Whether this end closed its direction in its latest session, as the inbox of `peer` shows.
@@ -143,12 +215,46 @@ impl Status {
         message: u64,
         index: usize,
     ) -> Result<Option<Proof>, Error<W::Error>> {
+        let Some(ring) = self.ring_at(window, message)? else { return Ok(None) };
+        Ok(ring.slot().proof(ring.choice, window, index)?)
+    }
+
+    /// Copies to `buf` what is proven of incoming message number `message`, without its flags.
+    ///
+    /// It is `None` before both ends have stated their terms.
+    #[doc(hidden)]
+    pub fn payload<W: Window>(
+        &self,
+        window: &W,
+        message: u64,
+        buf: &mut [u8],
+    ) -> Result<Option<Payload>, Error<W::Error>> {
+        let Some(ring) = self.ring_at(window, message)? else { return Ok(None) };
+        let slot = ring.slot();
+        let Some(head) = slot.poll(ring.choice, window)? else {
+            return Ok(Some(Payload { offset: slot.body, len: None, proven: 0 }));
+        };
+        let buf = word::range_mut(buf, 0, head.len);
+        let proven = match buf.is_empty() || head.len > slot.capacity {
+            true => 0,
+            false => slot.read(ring.choice, window, head, 0, buf)?,
+        };
+        let offset = slot.payload_at(ring.choice, head);
+        Ok(Some(Payload { offset, len: Some(head.len), proven }))
+    }
+
+    /// The position of incoming message number `message`, once both ends have stated their terms.
+    fn ring_at<W: Window>(
+        &self,
+        window: &W,
+        message: u64,
+    ) -> Result<Option<Ring<Protocol>>, Error<W::Error>> {
         let (Some(own), Some(peer)) = (self.terms, self.peer_terms) else { return Ok(None) };
         let mut ring = Ring::<Protocol>::new(&self.header.layout, peer.towards(own))?;
         if window.size() < ring.end() {
             return Err(short(ring.end(), window));
         }
         ring.skip(message);
-        Ok(ring.slot().proof(ring.choice, window, index)?)
+        Ok(Some(ring))
     }
 }

@@ -72,9 +72,14 @@ fn sentinel_slot(slot: &Slot) -> Slot {
 
 /// The shape in which this sender writes a message of `len` bytes, unless it goes raw.
 #[inline]
-fn shape_for(slot: &Slot, len: usize) -> Option<Shape> {
+pub(super) fn shape_for(slot: &Slot, len: usize) -> Option<Shape> {
     let limit = |shape| if slot.is_ordered() { SHORT } else { flagged_capacity(shape) };
     shape(slot).filter(|&shape| len <= limit(shape))
+}
+
+/// The shape of the blocks in which `message` came, unless it came raw.
+pub(super) fn shape_of(slot: &Slot, message: Message) -> Option<Shape> {
+    shape(slot).filter(|_| message.value != RAW)
 }
 
 #[inline]

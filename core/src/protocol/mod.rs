@@ -184,7 +184,7 @@ impl FromStr for Protocol {
 }
 
 /// Writes the names of `protocols`, separated by commas.
-fn list<'a>(
+pub(crate) fn list<'a>(
     f: &mut fmt::Formatter<'_>,
     protocols: impl Iterator<Item = &'a Protocol>,
 ) -> fmt::Result {

@@ -106,6 +106,24 @@ impl Slot {
         }
     }
 
+    /// The shape of the blocks in which a message of `len` bytes is sent, unless its payload is raw.
+    pub(crate) fn shape_for<P: Choice>(&self, choice: P, len: usize) -> Option<Shape> {
+        match choice.protocol() {
+            Protocol::Flagged(shape) => Some(shape),
+            Protocol::Auto => auto::shape_for(self, len),
+            _ => None,
+        }
+    }
+
+    /// The offset of the first payload byte of `message`.
+    pub(crate) fn payload_at<P: Choice>(&self, choice: P, message: Message) -> usize {
+        let shape = match choice.protocol() {
+            Protocol::Auto => auto::shape_of(self, message),
+            _ => self.shape_for(choice, message.len),
+        };
+        shape.map_or(self.body, |shape| self.head + shape.length_blocks() * shape.size())
+    }
+
     /// Writes the next `data` of a message, from `offset` on.
     ///
     /// Calls ascend without gaps in whole [granules](Self::granule). Only the last may be empty,

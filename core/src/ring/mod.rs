@@ -27,7 +27,7 @@ mod cursor;
 pub use crate::protocol::layout::Layout;
 pub(crate) use cursor::Cursor;
 
-use crate::protocol::{Choice, Draft, Protocol};
+use crate::protocol::{Choice, Draft, Proof, Protocol};
 use crate::window::{Guarantees, Order, Window};
 use crate::{Error, Fault, HeaderError, Invalid, Setting};
 
@@ -75,6 +75,12 @@ impl<W: Window, P: Choice> Writer<W, P> {
         Ok(Self { cursor: open(&window, layout, guarantees)?, window })
     }
 
+    /// The shape of the blocks in which it writes a message of `len` bytes, unless that goes raw.
+    #[doc(hidden)]
+    pub fn shape_for(&self, len: usize) -> Option<crate::block::Shape> {
+        self.cursor.slot().shape_for(self.cursor.choice, len)
+    }
+
     /// Publishes `data` as the next message. It fails if that is longer than a slot.
     pub fn write(&mut self, data: &[u8]) -> Result<(), Error<W::Error>> {
         let slot = self.cursor.slot();
@@ -105,6 +111,12 @@ impl<W: Window, P: Choice> Reader<W, P> {
         let cursor = open(&window, layout, guarantees)?;
         cursor.scrub(&window)?;
         Ok(Self { window, cursor, consumed: 0 })
+    }
+
+    /// The first proof of the next message that does not hold.
+    #[doc(hidden)]
+    pub fn missing_proof(&self) -> Result<Option<Proof>, W::Error> {
+        self.cursor.missing_proof(&self.window)
     }
 
     /// Consumes the next message into `buf` and returns its length, if all of it has arrived.

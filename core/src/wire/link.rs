@@ -54,22 +54,22 @@ constants! {
 }
 
 /// Whether `word` has the top bits of a session or a terms word.
-pub(crate) const fn is_marked(word: u32) -> bool {
+pub const fn is_marked(word: u32) -> bool {
     word >> MARK_SHIFT == 1
 }
 
 /// The session under a header's `digest`. `a` and `b` are each side's nonce folded with its terms.
 #[inline]
-pub(crate) const fn session(digest: u32, a: u32, b: u32) -> u32 {
+pub const fn session(digest: u32, a: u32, b: u32) -> u32 {
     word::fold(word::fold(digest, a), b) >> 2 | 1 << MARK_SHIFT
 }
 
 /// Adds a count or a code to `session`, so that a word left by another session does not match.
-pub(crate) const fn stamp(session: u32, count: u16) -> u32 {
+pub const fn stamp(session: u32, count: u16) -> u32 {
     session.wrapping_add(count as u32)
 }
 
 /// The count or code in `word`, if that is a [`stamp`] of `session`.
-pub(crate) fn unstamp<T: TryFrom<u32>>(session: u32, word: u32) -> Option<T> {
+pub fn unstamp<T: TryFrom<u32>>(session: u32, word: u32) -> Option<T> {
     T::try_from(word.wrapping_sub(session)).ok()
 }

@@ -22,6 +22,8 @@ pub mod refusal;
 pub mod slot;
 pub mod terms;
 
+pub use crate::word::fold;
+
 /// The byte of a file that `end`, a side or a rank, locks for the window at `offset` in that file.
 ///
 /// It fits a 32-bit host's offsets. The modulus is a prime, so that windows a round distance apart

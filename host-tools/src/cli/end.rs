@@ -54,6 +54,9 @@ pub(crate) struct EndArgs {
     pub window: WindowArgs,
     #[command(flatten)]
     pub guarantees: GuaranteeArgs,
+    /// Whether this end has had a session here. A header that is not valid is then being rewritten.
+    #[arg(skip)]
+    pub has_served: bool,
 }
 
 /// What a command does once it is attached.
@@ -80,9 +83,11 @@ impl EndArgs {
             options.clone().configure(|config| config.guarantees(guarantees)).create(path)?;
         }
         let (window, peer) = self.window.open(false)?;
-        self.check_header(&window, peer.is_some())?;
-        if let Some(peer) = &peer {
-            self.window.await_peer_header(peer, side.other(), self.timeout)?;
+        if !self.has_served {
+            self.check_header(&window, peer.is_some())?;
+            if let Some(peer) = &peer {
+                self.window.await_peer_header(peer, side.other(), self.timeout)?;
+            }
         }
         let inbound = self.guarantees.over(window.guarantees());
         let outbound = self.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());

@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 1 << 30;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct EchoArgs {
-    /// Serve one peer after another, and do not stop when one closes, dies or restarts
+    /// Serve one peer after another, however each session ends
     #[arg(long)]
     keep: bool,
     #[command(flatten)]
@@ -43,17 +43,17 @@ pub(crate) struct PingArgs {
 
 pub(crate) fn echo(args: &EchoArgs) -> Result<()> {
     let waiter = Waiter::new(args.end.timeout);
+    let mut end = args.end.clone();
     loop {
-        let result = args.end.run(Side::B, &waiter, Echo);
+        let result = end.run(Side::B, &waiter, Echo);
+        end.has_served = true;
         let fault = result
             .as_ref()
             .err()
             .and_then(|error| error.downcast_ref::<dataflag::Error>()?.fault());
         match (result, fault) {
             (Ok(()), _) if args.keep => {}
-            (Err(error), Some(Fault::PeerGone | Fault::Restarted | Fault::PeerAborted(_)))
-                if args.keep =>
-            {
+            (Err(error), Some(fault)) if args.keep && fault != Fault::LinkDown => {
                 waiter.bar.suspend(|| output::say(error));
             }
             (result, _) => return result,

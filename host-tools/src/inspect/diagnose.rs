@@ -76,7 +76,7 @@ fn no_session(link: &Link) -> Finding {
     let absent = |side, text| Finding::new(Kind::NeverAttached, side, text);
     let waits = |end: &&End| end.state == State::Attaching && end.life != Life::Gone;
     let waiting: Vec<_> = link.ends.iter().filter(waits).collect();
-    if let Some(finding) = unsound(link) {
+    if let Some(finding) = unsound(link).or_else(|| refused(link)) {
         return finding;
     }
     match waiting[..] {
@@ -92,6 +92,13 @@ fn no_session(link: &Link) -> Finding {
         }
         [] if link.ends.iter().all(|end| end.state == State::NeverAttached) => match &link.ends[..]
         {
+            [end] if end.status.peer_terms.is_some() && !end.status.peer_attaching => {
+                Finding::unknown(format!(
+                    "side {} has answered a greeting, but keeps no control block; give \
+                     --peer-window to see what it has written to its peer",
+                    end.side,
+                ))
+            }
             [end] => absent(Some(end.side), format!("side {} has never attached", end.side)),
             _ => absent(None, "the link is formatted, and neither side has ever attached".into()),
         },
@@ -107,6 +114,15 @@ fn no_session(link: &Link) -> Finding {
              writes do not reach the other",
         ),
     }
+}
+
+/// Whether an end has answered its peer's greeting by refusing the header.
+fn refused(link: &Link) -> Option<Finding> {
+    link.ends.iter().find_map(|end| {
+        let (peer, refusal) = (end.side.other(), end.status.peer_refusal?);
+        let text = crate::link::refused(peer, &refusal, &link.layout).to_string();
+        Some(Finding::new(Kind::Refused, Some(peer), text))
+    })
 }
 
 /// Whether the ends refuse the protocol, which they can tell only from each other's guarantees.
@@ -197,6 +213,7 @@ fn unconsumed(link: &Link, direction: &Direction) -> Option<Finding> {
         Life::Asleep => "; it sleeps, so no doorbell has woken it",
         Life::Still => "; its heartbeat stands still",
         Life::Gone => "; its process has ended",
+        Life::Unknown if receiver.status.inferred => ", or its credit was lost",
         Life::Unknown => "",
     };
     let unread = direction.slots.iter().filter(|slot| slot.state == SlotState::Arrived).count();

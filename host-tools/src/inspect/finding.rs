@@ -43,6 +43,8 @@ pub enum Kind {
     DamagedHeader,
     /// The ends' guarantees rule out the link's protocol.
     Unsound,
+    /// An end cannot use the link's protocol or geometry, and has said so.
+    Refused,
     /// A message's bytes do not match its checksum.
     ChecksumMismatch,
     /// Some of a message's blocks have arrived, and the others do not come.

@@ -1,7 +1,7 @@
 //! The JSON forms of the core's types.
 
 use crate::json::{Done, object};
-use dataflag_core::link::{Layout, Status};
+use dataflag_core::link::Status;
 use dataflag_core::{Fault, group};
 use serde::{Serialize, Serializer};
 use std::fmt::Display;
@@ -22,18 +22,6 @@ pub(super) fn fault<S: Serializer>(fault: &Option<Fault>, serializer: S) -> Done
     object!(serializer, fault: fault.map(Fault::name), abort_code: code)
 }
 
-pub(super) fn layout<S: Serializer>(layout: &Layout, serializer: S) -> Done<S> {
-    object!(serializer,
-        protocol: layout.protocol.to_string(),
-        slots: layout.slots,
-        slot_size: layout.slot_size,
-        inbox_size: layout.inbox_size(),
-        cache_line: layout.cache_line,
-        epoch_bits: layout.epoch_bits,
-        start_epoch: layout.start_epoch,
-    )
-}
-
 pub(super) fn status<S: Serializer>(status: &Status, serializer: S) -> Done<S> {
     object!(serializer,
         session: status.session,
@@ -42,6 +30,7 @@ pub(super) fn status<S: Serializer>(status: &Status, serializer: S) -> Done<S> {
         heartbeat: status.sender.heartbeat.wrapping_add(status.receiver.heartbeat),
         waits_for_credit: status.sender.waiting,
         waits_for_message: status.receiver.waiting,
+        control_block: !status.inferred,
     )
 }
 

@@ -60,8 +60,15 @@ impl<W: Window> Inboxes<W> {
     }
 
     pub(super) fn statuses(&self) -> Result<[Option<Status>; 2], Error<W::Error>> {
-        let read = |side: usize| self.of[side].as_ref().map(Status::read).transpose();
-        Ok([read(0)?, read(1)?])
+        let read = |side: usize, peer: Option<Status>| {
+            let inbox = self.of[side].as_ref();
+            inbox.map(|inbox| Status::read_beside(inbox, peer.as_ref())).transpose()
+        };
+        let a = read(0, None)?;
+        let b = read(1, a)?;
+        // Side a may be the one that keeps no control block.
+        let agree = a.zip(b).is_none_or(|(a, b)| a.terms.is_some() && a.session == b.session);
+        Ok([if agree { a } else { read(0, b)? }, b])
     }
 }
 

@@ -27,7 +27,10 @@ pub struct Report {
 #[non_exhaustive]
 pub struct Link {
     /// What its headers say.
-    #[cfg_attr(feature = "serde", serde(rename = "header", serialize_with = "json::layout"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "header", serialize_with = "crate::json::layout")
+    )]
     pub layout: Layout,
     /// For how many milliseconds it was watched; not at all, if it is a raw image.
     pub watched_ms: Option<u32>,
@@ -107,7 +110,7 @@ pub struct Direction {
     /// What the two ends agreed on.
     #[cfg_attr(feature = "serde", serde(flatten, serialize_with = "crate::json::guarantees"))]
     pub guarantees: Guarantees,
-    /// The sender's count, if its inbox is in view.
+    /// The sender's count, if its inbox is in view and it keeps a control block.
     pub sent: Option<u64>,
     /// The receiver's count.
     pub consumed: u64,
@@ -157,7 +160,7 @@ impl Link {
             let shared = peer.map_or(status.peer_in_session, |peer| peer.session == status.session);
             let terms = status.terms.zip(status.peer_terms);
             if let Some((own, theirs)) = terms.filter(|_| status.session.is_some() && shared) {
-                let sent = peer.map(|peer| peer.sender.count);
+                let sent = peer.filter(|peer| !peer.inferred).map(|peer| peer.sender.count);
                 directions.push(Direction {
                     from: side.other(),
                     guarantees: theirs.towards(own),
@@ -189,6 +192,7 @@ impl Link {
                 Some(true) => Life::NotPolling,
                 Some(false) if terms.holds_lock() => Life::Gone,
                 _ if attaching || terms.holds_lock() || activity.millis.is_none() => Life::Unknown,
+                _ if end.status.inferred => Life::Unknown,
                 _ if terms.sleeps() => Life::Asleep,
                 _ => Life::Still,
             };

@@ -93,7 +93,8 @@ names!(Life: Alive "alive", NotPolling "not polling", Asleep "asleep", Still "st
 names!(SlotState: Free "free", InFlight "in flight", Missing "missing", Partial "partial",
     Arrived "arrived");
 names!(Kind: LinkDown "link down", Zeros "reads as zeros", NotAWindow "not a dataflag window",
-    DamagedHeader "damaged header", Unsound "unsound", ChecksumMismatch "checksum mismatch",
+    DamagedHeader "damaged header", Unsound "unsound", Refused "header refused",
+    ChecksumMismatch "checksum mismatch",
     PartialMessage "partial message", LostMessage "lost message", PeerDead "peer dead",
     Hung "firmware hung", Fault "fault", RankBehind "rank behind", NeverAttached "peer never attached", NoCredit "no credit",
     NotConsumed "not consumed", Unknown "unknown", Flowing "flowing", Idle "idle", Closed "closed");
@@ -164,6 +165,11 @@ impl fmt::Display for Link {
             write!(f, "{side:<4}  {state:<14}  {life:<11} ")?;
             if *state == State::NeverAttached {
                 writeln!(f, "{:>11} {:>11} {:>11}  -", "-", "-", "-")?;
+                continue;
+            }
+            if status.inferred {
+                writeln!(f, "{sent:>11} {consumed:>11} {:>11}  {}", "-", end.awaits())?;
+                writeln!(f, "      it keeps no control block; this is what its peer has seen")?;
                 continue;
             }
             writeln!(f, "{sent:>11} {consumed:>11} {beats:>11}  {}", end.awaits())?;

@@ -4,7 +4,7 @@ use super::{Options, Receiver, Sender};
 use crate::window::futex::{self, Sleeper};
 use crate::window::{Backing, Claim, HostWindow};
 use crate::{Backoff, Error, Fault, Protocol, Result, Side, settings::Settings};
-use dataflag_core::link::{self, Attach, Header, Status};
+use dataflag_core::link::{self, Attach, Header, Layout, Refusal, Status};
 use dataflag_core::wait::{Stop, Wait};
 use dataflag_core::wire::link::{WAKE_FOR_CREDIT, WAKE_FOR_DATA};
 use dataflag_core::{Error as CoreError, protocol::Choice};
@@ -123,6 +123,10 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
             if looked.elapsed() >= LOOK || stop.is_err() {
                 looked = Instant::now();
                 self.backing.as_ref().map_or(Ok(()), Backing::check_still_there)?;
+                if let Some(refusal) = self.attach.refusal()? {
+                    let layout = Header::read(&self.window)?.layout;
+                    return Err(refused(self.side.other(), &refusal, &layout));
+                }
                 if self.peer_was_waiting || self.peer_holds_lock() {
                     stop = self.locks.check_peer().and(stop);
                 }
@@ -158,6 +162,18 @@ impl<W: HostWindow, P: Choice> Attaching<W, P> {
         }
         backoff
     }
+}
+
+/// The error for a `peer` that has refused the header with `layout`.
+pub(crate) fn refused(peer: Side, refusal: &Refusal, layout: &Layout) -> Error {
+    let Layout { protocol, slots, slot_size, .. } = *layout;
+    let Layout { protocol: new_protocol, slots: new_slots, slot_size: new_size, .. } =
+        refusal.suggest(layout);
+    Error::usage(format!(
+        "side {peer} cannot use this link ({protocol}, {slots} slots of {slot_size} B): it \
+         {refusal}; format the link with `dataflag init --force --protocol {new_protocol} --slots \
+         {new_slots} --slot-size {new_size}`"
+    ))
 }
 
 fn peer_gone() -> Error {

@@ -8,6 +8,7 @@ mod nonblocking;
 mod options;
 
 pub use attaching::Attaching;
+pub(crate) use attaching::refused;
 pub use halves::{Receiver, Sender};
 pub use in_place::Incoming;
 pub use options::Options;

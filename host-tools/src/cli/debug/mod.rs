@@ -1,5 +1,6 @@
 //! The debugger's commands.
 
+mod conform;
 mod dump;
 mod inspect;
 mod list;
@@ -26,6 +27,8 @@ pub(crate) enum Command {
     List(list::Args),
     /// Look for torn and reordered writes on real memory
     Qualify(qualify::Args),
+    /// Test the echo on side b against the wire format
+    Conform(conform::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -44,6 +47,7 @@ pub(crate) fn run(command: Command, whole: fn() -> clap::Command) -> Result<()> 
         Command::Poke(args) => peek::poke(&args),
         Command::List(args) => list::run(&args),
         Command::Qualify(args) => qualify::run(&args),
+        Command::Conform(args) => conform::run(&args),
         Command::Completions { shell } => {
             // The generator would panic on a closed pipe.
             let mut script = Vec::new();
