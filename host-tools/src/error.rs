@@ -29,6 +29,15 @@ pub enum Error {
         /// What is there.
         reason: String,
     },
+    /// A window was not formatted, because the link would overlap another link or a group.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Neighbour {
+        /// Where that starts in the file or device.
+        offset: u64,
+        /// What is there, and how much room it leaves.
+        reason: String,
+    },
     /// A system call failed.
     #[error("{context}: {error}")]
     #[non_exhaustive]
@@ -103,7 +112,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Io { .. } | Self::Occupied { in_use: false, .. } => ErrorKind::Io,
-            Self::Occupied { .. } => ErrorKind::Usage,
+            Self::Occupied { .. } | Self::Neighbour { .. } => ErrorKind::Usage,
             Self::Group(error) => match **error {
                 group::Error::Argument(_) | group::Error::OtherJob { .. } => ErrorKind::Usage,
                 group::Error::Failed(failure) => match failure.cause {

@@ -7,6 +7,7 @@ mod bad_input;
 mod faults;
 #[cfg(target_os = "linux")]
 mod nccl_tests;
+mod neighbours;
 #[cfg(target_os = "linux")]
 mod outputs;
 mod reports;

@@ -79,7 +79,7 @@ fn list_shows_links_and_who_uses_them() {
     let folder = scene.path.parent().unwrap();
     fs::write(folder.join("other"), [1; 1024]).unwrap();
     let expected = serde_json::json!([{
-        "kind": "file",
+        "kind": "file", "offset": 0,
         "window": scene.path,
         "size": 2048,
         "description": "link: line, 4 slots of 112 B; side a in use",

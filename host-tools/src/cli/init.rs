@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// Overwrite a file that is not a window, or a link that is in use
     #[arg(long)]
     force: bool,
+    /// Do not look for other links in the same file or device, and overwrite any that are in the way
+    #[arg(long)]
+    ignore_neighbours: bool,
     #[command(flatten)]
     window: WindowArgs,
     #[command(flatten)]
@@ -40,6 +43,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         options = options.overwrite();
     } else {
         args.window.refuse_dump()?;
+    }
+    if args.ignore_neighbours {
+        options = options.ignore_neighbours();
     }
     if args.layout.slots.is_none() && args.epoch_bits < 32 {
         // Messages in flight need epochs of their own.
@@ -137,6 +143,9 @@ fn format_memory(args: &Args, options: Options) -> Result<Layout> {
 
 /// Adds the flag that helps to a refusal to format.
 fn with_hint(error: dataflag::Error) -> anyhow::Error {
+    if let dataflag::Error::Neighbour { .. } = error {
+        return fail(error.kind(), format!("{error}; --ignore-neighbours overwrites it"));
+    }
     let dataflag::Error::Occupied { in_use, .. } = error else { return error.into() };
     let effect = if in_use { "ends" } else { "overwrites" };
     fail(error.kind(), format!("{error}; --force {effect} it"))

@@ -1,6 +1,6 @@
 //! Formatting windows without harming what they hold.
 
-use super::Options;
+use super::{Options, neighbours};
 use crate::window::{Backing, Claim, HostWindow, Mapped, Memory, Window};
 use crate::{Error, ErrorKind, Layout, Result, Side};
 use dataflag_core::Error as CoreError;
@@ -45,7 +45,7 @@ impl Options {
         }
         let size = self.layout().window_size();
         let window = Mapped::open(path)?;
-        let formatting = Formatting::begin(&[&window], size, self.overwrite)?;
+        let formatting = Formatting::begin(&[&window], size, self)?;
         // A longer file may be a RAM image, of which the window is only the start.
         let whole =
             Header::read(&window).is_ok_and(|old| old.layout.window_size() == window.size());
@@ -61,16 +61,16 @@ impl Options {
     /// Formats any window as a link, which ends any session in it.
     ///
     /// Without [`Options::overwrite`], a link in use is left alone, and so is a file that is not a
-    /// window.
+    /// window. Even with it, a link that would overlap a neighbour is [refused](Error::Neighbour).
     pub fn format<W: HostWindow>(&self, window: &W) -> Result<()> {
         self.check_fits(window, self.layout().window_size())?;
-        let _formatting =
-            Formatting::begin(&[window], self.layout().window_size(), self.overwrite)?;
+        let _formatting = Formatting::begin(&[window], self.layout().window_size(), self)?;
         self.write_link(window)
     }
 
     fn write_link<W: HostWindow>(&self, window: &W) -> Result<()> {
-        let old = Header::read(window).map_or(0, |old| old.layout.inbox_size());
+        // What follows a lone inbox may be a neighbour.
+        let old = Header::read_link(window).map_or(0, |old| old.layout.inbox_size());
         for offset in [0, old, self.layout().inbox_size()] {
             if let Some(inbox) = window.part(offset, wire::link::RING) {
                 clear(&inbox)?;
@@ -83,7 +83,7 @@ impl Options {
     pub fn format_split<W: HostWindow>(&self, a: &W, b: &W) -> Result<()> {
         self.check_fits(a, self.layout().inbox_size())?;
         self.check_fits(b, self.layout().inbox_size())?;
-        let _formatting = Formatting::begin(&[a, b], self.layout().inbox_size(), self.overwrite)?;
+        let _formatting = Formatting::begin(&[a, b], self.layout().inbox_size(), self)?;
         for (inbox, side) in [(b, Side::B), (a, Side::A)] {
             clear(inbox)?;
             link::format_inbox(inbox, side, &self.layout())?;
@@ -130,13 +130,17 @@ struct Formatting {
 
 impl Formatting {
     /// Claims both sides of each window if it may be formatted, and allocates its first `len` bytes.
-    fn begin<W: HostWindow>(windows: &[&W], len: usize, overwrite: bool) -> Result<Self> {
+    fn begin<W: HostWindow>(windows: &[&W], len: usize, options: &Options) -> Result<Self> {
+        let overwrite = options.overwrite;
         let backings: Vec<_> = windows.iter().filter_map(|window| window.backing()).collect();
         let mut formatting = Self {
             sides: Vec::new(),
             _files: Backing::lock_for_formatting(&backings)?,
             idle: true,
         };
+        if !options.ignore_neighbours {
+            neighbours::check(windows, len)?;
+        }
         let reserve = || {
             windows.iter().try_for_each(|window| {
                 window.backing().map_or(Ok(()), |file| file.reserve(len.min(window.size())))
@@ -170,7 +174,8 @@ fn lock_both_sides<W: HostWindow>(
         Ok(header) => {
             // An end that holds no lock is in use for all that anyone can tell.
             let size = header.layout.inbox_size();
-            for inbox in [window.part(0, size), window.part(size, size)].into_iter().flatten() {
+            let second = window.part(size, size).filter(|_| Header::read_link(window).is_ok());
+            for inbox in [window.part(0, size), second].into_iter().flatten() {
                 let terms = Status::read(&inbox).ok().and_then(|status| status.terms);
                 idle &= terms.is_none_or(|terms| terms.holds_lock());
             }

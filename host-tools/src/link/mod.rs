@@ -4,6 +4,7 @@ mod attaching;
 mod format;
 mod halves;
 mod in_place;
+mod neighbours;
 mod nonblocking;
 mod options;
 

@@ -31,6 +31,7 @@ pub struct Options {
     /// The layout that the settings change.
     base: Layout,
     pub(super) overwrite: bool,
+    pub(super) ignore_neighbours: bool,
 }
 
 impl Default for Options {
@@ -43,7 +44,7 @@ impl Options {
     /// Options that adopt everything, and wait for as long as the peer lives.
     pub fn new() -> Self {
         let base = Layout::new(Protocol::Auto, 64, 16 << 10);
-        Self { settings: Settings::default(), base, overwrite: false }
+        Self { settings: Settings::default(), base, overwrite: false, ignore_neighbours: false }
     }
 
     setters!();
@@ -57,6 +58,14 @@ impl Options {
     /// Lets the calls that format end a link that is in use, and overwrite a file that is no link.
     pub fn overwrite(self) -> Self {
         Self { overwrite: true, ..self }
+    }
+
+    /// Keeps the calls that format from looking for other links in the same file or device.
+    ///
+    /// They then overwrite any that are in the way, and read nothing before the window, where a
+    /// device may have registers.
+    pub fn ignore_neighbours(self) -> Self {
+        Self { ignore_neighbours: true, ..self }
     }
 
     /// The layout of a window that these options create.

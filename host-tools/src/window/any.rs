@@ -69,6 +69,15 @@ impl AnyWindow {
         DeviceMemory::map(&region, options.read_only).map(Self::Memory)
     }
 
+    /// Whether reading all of it is known to have no effect: it is a file or a prefetchable BAR.
+    #[doc(hidden)]
+    pub fn is_plain_memory(&self) -> bool {
+        match self {
+            Self::Memory(memory) => memory.is_prefetchable(),
+            other => matches!(other, Self::File(_)),
+        }
+    }
+
     /// Like [`AnyWindow::open`], for a second window. If both lie behind a probe, they share it.
     pub fn open_beside(&self, spec: &Spec, options: &OpenOptions) -> Result<Self> {
         match (self, spec) {
@@ -99,7 +108,13 @@ fn unsized_region(path: &Path, base: u64, order: Order, part: &OpenOptions) -> R
     }
     let size = part.size_within((i64::MAX as u64).saturating_sub(base), name)?;
     let start = base + part.offset;
-    Ok(Region { path: path.into(), lock: path.into(), start, skip: 0, size, order })
+    // Physical memory before the named address may be anything, unless it is part of the same BAR.
+    let before = match path.as_os_str() == PHYSICAL_MEMORY {
+        true => sysfs::offset_in_bar(start).unwrap_or(if base == 0 { 0 } else { part.offset }),
+        false => part.offset,
+    };
+    let (path, lock) = (path.into(), path.into());
+    Ok(Region { path, lock, start, skip: 0, size, before, order, prefetchable: false })
 }
 
 /// Evaluates `$body` with `$window` as whichever kind of window `$self` holds.
@@ -157,6 +172,10 @@ impl HostWindow for AnyWindow {
 
     fn transport(&self) -> Option<Box<dyn super::Transport>> {
         any_kind!(self, window => window.transport())
+    }
+
+    fn survey(&self) -> Result<super::Survey<'_>> {
+        any_kind!(self, window => window.survey())
     }
 
     fn as_mapped(&mut self) -> Option<&mut Mapped> {

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::survey::{REACH, Survey};
 use super::{Access, Backing, Guarantees, HostWindow, Mmio, Order, Window};
 use crate::{AccessError, Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
@@ -23,15 +24,13 @@ pub struct DeviceMemory {
 #[derive(Debug)]
 struct Map {
     memory: MmapRaw,
-    /// The bytes of the mapping before the window.
-    skip: usize,
+    region: Region,
     backing: Backing,
-    order: Order,
     read_only: bool,
 }
 
 /// Where to find some device memory.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Region {
     /// The file to map, and the one to lock, which all ways to map the same memory share.
     pub path: PathBuf,
@@ -40,7 +39,11 @@ pub(super) struct Region {
     pub start: u64,
     pub skip: usize,
     pub size: usize,
+    /// The bytes before the window that belong to the same memory.
+    pub before: u64,
     pub order: Order,
+    /// Whether the device says that reads have no effect.
+    pub prefetchable: bool,
 }
 
 impl DeviceMemory {
@@ -65,13 +68,22 @@ impl DeviceMemory {
 
         let lock = region.lock.metadata().map_err(|error| explain(region, "open", error))?;
         let backing = Backing::of_device(&region.lock, &lock, region.start + region.skip as u64);
-        let map = Map { memory, skip: region.skip, backing, order: region.order, read_only };
+        let map = Map { memory, region: region.clone(), backing, read_only };
         Ok(Self { mmio, map: Arc::new(map) })
     }
 
     /// The window's address.
     pub(super) fn as_ptr(&self) -> *mut u8 {
         self.mmio.as_ptr()
+    }
+
+    /// Where this part starts in the region that was mapped.
+    fn offset(&self) -> usize {
+        self.as_ptr().addr() - self.map.memory.as_ptr().addr() - self.map.region.skip
+    }
+
+    pub(super) fn is_prefetchable(&self) -> bool {
+        self.map.region.prefetchable
     }
 
     #[inline]
@@ -130,7 +142,7 @@ impl Window for DeviceMemory {
     }
 
     fn guarantees(&self) -> Guarantees {
-        Guarantees::new(4, self.map.order).with_access(Access::Word)
+        Guarantees::new(4, self.map.region.order).with_access(Access::Word)
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
@@ -175,7 +187,17 @@ impl Window for DeviceMemory {
 
 impl HostWindow for DeviceMemory {
     fn backing(&self) -> Option<Backing> {
-        let offset = self.as_ptr().addr() - self.map.memory.as_ptr().addr() - self.map.skip;
-        Some(self.map.backing.further(offset as u64))
+        Some(self.map.backing.further(self.offset() as u64))
+    }
+
+    fn survey(&self) -> Result<Survey<'_>> {
+        let mut region = self.map.region.clone();
+        let start = region.before + self.offset() as u64;
+        let back = region.before.min(REACH);
+        let skipped = region.skip.min(back as usize);
+        region.skip -= skipped;
+        region.start -= back - skipped as u64;
+        region.size += back as usize;
+        Ok(Survey::of_window(Self::map(&region, true)?, region.before - back, start))
     }
 }

@@ -31,6 +31,7 @@ mod open;
 #[cfg(feature = "probe")]
 mod probe;
 mod spec;
+mod survey;
 mod sysfs;
 mod transport;
 mod wake;
@@ -49,6 +50,8 @@ pub use open::OpenOptions;
 #[cfg(feature = "probe")]
 pub use probe::Probe;
 pub use spec::Spec;
+#[doc(hidden)]
+pub use survey::{Occupant, Survey};
 pub(crate) use transport::Polling;
 pub use transport::Transport;
 pub use width::Width;
@@ -68,6 +71,12 @@ pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> {
         None
     }
 
+    /// A view of this window and of the memory before it, in which to look for links.
+    #[doc(hidden)]
+    fn survey(&self) -> crate::Result<Survey<'_>> {
+        Survey::of(self)
+    }
+
     /// This window, if it is a mapped file. Ends that both have one wake each other by futex.
     #[doc(hidden)]
     fn as_mapped(&mut self) -> Option<&mut Mapped> {
@@ -83,6 +92,10 @@ impl<W: HostWindow, B: Bell> HostWindow for Doorbell<W, B> {
         self.window().backing()
     }
 
+    fn survey(&self) -> crate::Result<Survey<'_>> {
+        self.window().survey()
+    }
+
     fn transport(&self) -> Option<Box<dyn Transport>> {
         self.window().transport()
     }
@@ -91,6 +104,10 @@ impl<W: HostWindow, B: Bell> HostWindow for Doorbell<W, B> {
 impl<W: HostWindow, C: Cache<W>> HostWindow for Cached<W, C> {
     fn backing(&self) -> Option<Backing> {
         self.window().backing()
+    }
+
+    fn survey(&self) -> crate::Result<Survey<'_>> {
+        self.window().survey()
     }
 
     fn transport(&self) -> Option<Box<dyn Transport>> {

@@ -11,6 +11,7 @@ const UIO: &str = "/sys/class/uio";
 // The kernel's flags of a resource.
 const IO_PORTS: u64 = 0x100;
 const MEMORY: u64 = 0x200;
+const PREFETCHABLE: u64 = 0x2000;
 const UNASSIGNED: u64 = 0x3000_0000;
 /// In the first byte of a PCI command register.
 const MEMORY_ENABLED: u8 = 2;
@@ -112,7 +113,17 @@ pub(super) fn pci(address: &str, index: u8, combining: bool, part: &OpenOptions)
     // The file starts at the page that a small BAR lies in.
     let start = bar.start % page_size() + part.offset;
     let order = if combining { Order::Fenced } else { Order::Ordered };
-    Ok(Region { path, lock, start, skip: 0, size, order })
+    let prefetchable = bar.flags & PREFETCHABLE != 0;
+    Ok(Region { path, lock, start, skip: 0, size, before: part.offset, order, prefetchable })
+}
+
+/// How far into a BAR a physical address lies, if it lies in one.
+pub(super) fn offset_in_bar(address: u64) -> Option<u64> {
+    names(PCI).iter().find_map(|device| {
+        let offset = |bar: Bar| address.checked_sub(bar.start).filter(|&at| at < bar.size);
+        let folder = Path::new(PCI).join(device);
+        Bar::memories(&folder).filter(|(_, bar)| bar.start != 0).find_map(|(_, bar)| offset(bar))
+    })
 }
 
 /// The bytes of a UIO map's first page that come before it, and its size.
@@ -132,7 +143,8 @@ pub(super) fn uio(device: u32, map: u32, part: &OpenOptions) -> Result<Region> {
     let start = u64::from(map) * page_size();
     let skip = (skip + part.offset) as usize;
     let path = PathBuf::from(format!("/dev/uio{device}"));
-    Ok(Region { lock: path.clone(), path, start, skip, size, order: Order::Ordered })
+    let (lock, before, order) = (path.clone(), part.offset, Order::Ordered);
+    Ok(Region { path, lock, start, skip, size, before, order, prefetchable: false })
 }
 
 pub(super) fn list_pci() -> Vec<Listing> {

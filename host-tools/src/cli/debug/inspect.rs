@@ -6,7 +6,7 @@ use crate::{parse, window::WindowArgs};
 use anyhow::Result;
 use dataflag::ErrorKind;
 use dataflag::inspect::{self, Inspector, Kind, Report};
-use dataflag::window::{AnyWindow, Window};
+use dataflag::window::{AnyWindow, HostWindow, Window};
 use std::time::Duration;
 
 #[derive(Debug, clap::Args)]
@@ -14,6 +14,9 @@ pub(crate) struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Search a device for links even if it does not say that reading it has no effect
+    #[arg(long, conflicts_with = "peer_window")]
+    search: bool,
     #[command(flatten)]
     subject: SubjectArgs,
 }
@@ -43,23 +46,57 @@ pub(super) struct Subject {
     pub inspector: Inspector<AnyWindow>,
     /// How long to watch it, unless it is a dump or an image.
     pub interval: Option<Duration>,
+    /// Where it starts in the file or device.
+    offset: u64,
 }
 
 impl SubjectArgs {
     /// Opens the window. In a file that does not start with a header, it looks for one.
     pub(super) fn open(&self) -> Result<Subject> {
-        let (mut window, second) = self.window.open(true)?;
-        let searchable = self.window.offset.is_none() && second.is_none();
-        if searchable && matches!(window, AnyWindow::File(_)) {
-            let found = inspect::find_header(&window)?.filter(|&at| at != 0);
-            if let Some((at, rest)) =
-                found.and_then(|at| Some((at, window.part(at, window.size() - at)?)))
+        Ok(self.open_all(false)?.remove(0))
+    }
+
+    /// Like [`Self::open`], for every link in the window. There is at least one subject.
+    fn open_all(&self, search: bool) -> Result<Vec<Subject>> {
+        let (window, second) = self.window.open(true)?;
+        let whole = self.window.offset.is_none() && second.is_none();
+        if !(search || whole && window.is_plain_memory()) {
+            return Ok(vec![self.subject(window, second)?]);
+        }
+        let survey = window.survey()?;
+        let found = survey.within(window.size() as u64)?;
+        // This finds a link whose first header is damaged, too.
+        let first = match (&window, found.first()) {
+            (AnyWindow::File(_), _) => inspect::find_header(&window)?.unwrap_or(0),
+            (_, Some(first))
+                if first.offset - survey.start != first.size || first.lone_side().is_none() =>
             {
-                output::say(format_args!("found a header at offset {at:#x}"));
-                window = rest;
+                (first.offset - survey.start) as usize
+            }
+            _ => 0,
+        };
+        if first != 0 {
+            output::say(format_args!(
+                "found a header at offset {:#x}",
+                survey.start + first as u64
+            ));
+        }
+        let subject_at = |at: usize| -> Result<Subject> {
+            let rest = window.part(at, window.size() - at).unwrap_or_else(|| window.clone());
+            Ok(Subject { offset: survey.start + at as u64, ..self.subject(rest, None)? })
+        };
+        let mut subjects = vec![subject_at(first)?];
+        let is_dump = subjects[0].interval.is_none() && !self.image;
+        for (index, other) in found.iter().enumerate().filter(|_| !is_dump) {
+            let at = (other.offset - survey.start) as usize;
+            // Side b's inbox is found alone if side a's header is damaged.
+            let is_rest_of_first =
+                index == 0 && other.lone_side().is_some() && at == first + other.size as usize;
+            if at > first && !is_rest_of_first {
+                subjects.push(subject_at(at)?);
             }
         }
-        self.subject(window, second)
+        Ok(subjects)
     }
 
     pub(super) fn subject(&self, window: AnyWindow, second: Option<AnyWindow>) -> Result<Subject> {
@@ -73,7 +110,8 @@ impl SubjectArgs {
             bail!(Usage, "--image is for files");
         }
         let live = !(self.image || file && inspector.is_dump()?);
-        Ok(Subject { inspector, interval: live.then_some(self.interval) })
+        let offset = self.window.offset.unwrap_or(0);
+        Ok(Subject { inspector, interval: live.then_some(self.interval), offset })
     }
 }
 
@@ -84,11 +122,28 @@ impl Subject {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let report = args.subject.open()?.look()?;
-    if args.json {
-        output::json(&report)?;
-    } else {
-        out!("{report}")?;
+    let subjects = args.subject.open_all(args.search)?;
+    let reports = subjects.iter().map(Subject::look).collect::<Result<Vec<_>, _>>()?;
+    let report = &reports[0];
+    match (args.json, subjects.len()) {
+        (true, 1) => output::json(report)?,
+        (false, 1) => out!("{report}")?,
+        (true, _) => {
+            let mut all = Vec::new();
+            for (subject, report) in subjects.iter().zip(&reports) {
+                let mut json = serde_json::to_value(report)?;
+                json["offset"] = subject.offset.into();
+                all.push(json);
+            }
+            let mut first = all.remove(0);
+            first["others"] = all.into();
+            output::json(&first)?;
+        }
+        (false, _) => {
+            for (subject, report) in subjects.iter().zip(&reports) {
+                out!("--offset {:#x}\n{report}\n", subject.offset)?;
+            }
+        }
     }
     // A stuck link is a result. Having no link to look at is a failure.
     match report.diagnosis.first().map(|finding| finding.kind) {

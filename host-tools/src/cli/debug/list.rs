@@ -2,16 +2,19 @@
 
 use crate::output::{self, out, plain};
 use anyhow::{Context, Result};
-use dataflag::window::Listing;
+use dataflag::window::{AnyWindow, Listing, OpenOptions, Spec};
 use std::path::{Path, PathBuf};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Show only the links in these folders
-    #[arg(value_name = "FOLDER")]
+    /// Show only the links in these folders or windows. A device's memory is read to find them
+    #[arg(value_name = "FOLDER|WINDOW")]
     folders: Vec<PathBuf>,
+    /// How much of each window to search [default: all]
+    #[arg(long, value_name = "BYTES", value_parser = crate::parse::size::<usize>, requires = "folders")]
+    size: Option<usize>,
     /// Print the list as JSON
     #[arg(long)]
     json: bool,
@@ -43,15 +46,16 @@ pub(super) fn run(args: &Args) -> Result<()> {
         kinds = &[("file", "links")];
     }
     for folder in &args.folders {
-        found.extend(
-            Listing::files(folder).with_context(|| format!("cannot read {}", folder.display()))?,
-        );
+        found.extend(links_in(folder, args.size)?);
     }
     if args.json {
         return output::json(&serde_json::json!({ "windows": found }));
     }
     for &(kind, heading) in kinds {
-        let rows: Vec<_> = found.iter().filter(|listing| listing.kind == kind).collect();
+        let rows: Vec<_> = found
+            .iter()
+            .filter(|listing| listing.kind == kind || !args.folders.is_empty())
+            .collect();
         let absent = match kind {
             "probe" if !cfg!(feature = "probe") => ": not in this build",
             "cuda" if !cfg!(feature = "cuda") => ": not in this build",
@@ -59,13 +63,32 @@ pub(super) fn run(args: &Args) -> Result<()> {
             _ => "",
         };
         out!("{heading}{absent}")?;
-        let width = rows.iter().map(|row| plain(&row.window).chars().count()).max().unwrap_or(0);
+        let width = rows.iter().map(|row| name(row).chars().count()).max().unwrap_or(0);
         for row in rows {
             let size = row.size.map(size).unwrap_or_default();
-            out!("  {:<width$} {size:>9}  {}", plain(&row.window), plain(&row.description))?;
+            out!("  {:<width$} {size:>9}  {}", name(row), plain(&row.description))?;
         }
     }
     Ok(())
+}
+
+/// The links in a folder's files, or in the first `size` bytes of a window.
+fn links_in(place: &Path, size: Option<usize>) -> Result<Vec<Listing>> {
+    let spec = place.to_str().map_or(Ok(Spec::Path(place.into())), str::parse)?;
+    if matches!(spec, Spec::Path(_)) && (place.is_dir() || !place.exists()) {
+        return Listing::files(place).with_context(|| format!("cannot read {}", place.display()));
+    }
+    let mut part = OpenOptions::new().read_only();
+    part.size = size;
+    Ok(Listing::links(&spec, &AnyWindow::open(&spec, &part)?)?)
+}
+
+/// What to write on the command line.
+fn name(row: &Listing) -> String {
+    match row.offset {
+        0 => plain(&row.window).to_string(),
+        offset => format!("{} --offset {offset:#x}", plain(&row.window)),
+    }
 }
 
 /// A size in the largest unit that divides it.

@@ -70,6 +70,16 @@ impl Backing {
         Self { offset: self.offset + bytes, ..self.clone() }
     }
 
+    /// Where the window starts in the file.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// How far after this window the `other` starts, if both lie in one file.
+    pub(crate) fn distance_to(&self, other: &Self) -> Option<i64> {
+        (self.identity == other.identity).then(|| other.offset.wrapping_sub(self.offset) as i64)
+    }
+
     /// The file's path.
     pub fn path(&self) -> &Path {
         &self.path

@@ -23,6 +23,8 @@ use worker::Worker;
 pub struct Probe {
     worker: Arc<Mutex<Worker>>,
     target: Arc<Target>,
+    /// The address that the window's name gives, before any offset.
+    base: u64,
     address: u64,
     size: usize,
     read_only: bool,
@@ -53,16 +55,24 @@ impl Probe {
             }
         };
         let target = target.map_err(Error::usage)?;
-        let (address, size) = locate(&target, address, part)?;
+        let base = address;
+        let (address, size) = locate(&target, base, part)?;
         let worker = Worker::start(select(part.probe.as_deref())?, target.clone(), part)?;
         let worker = Arc::new(Mutex::new(worker));
-        Ok(Self { worker, target: Arc::new(target), address, size, read_only: part.read_only })
+        Ok(Self {
+            worker,
+            target: Arc::new(target),
+            base,
+            address,
+            size,
+            read_only: part.read_only,
+        })
     }
 
     /// Another window on the same target. A probe can be opened only once.
-    pub(super) fn beside(&self, address: u64, part: &OpenOptions) -> Result<Self> {
-        let (address, size) = locate(&self.target, address, part)?;
-        Ok(Self { address, size, read_only: part.read_only, ..self.clone() })
+    pub(super) fn beside(&self, base: u64, part: &OpenOptions) -> Result<Self> {
+        let (address, size) = locate(&self.target, base, part)?;
+        Ok(Self { base, address, size, read_only: part.read_only, ..self.clone() })
     }
 
     fn worker(&self) -> MutexGuard<'_, Worker> {
@@ -170,4 +180,10 @@ impl Window for Probe {
     }
 }
 
-impl HostWindow for Probe {}
+impl HostWindow for Probe {
+    fn survey(&self) -> Result<super::Survey<'_>> {
+        let before = self.address - self.base;
+        let size = self.size.saturating_add(before as usize);
+        Ok(super::Survey::of_window(Self { address: self.base, size, ..self.clone() }, 0, before))
+    }
+}
