@@ -1,19 +1,29 @@
 //! Generates other languages' constants from `dataflag_core::wire`, and fails if a file has drifted.
 //!
-//! To add a language, write a function like [`cuda`] and a test that passes its text to [`check`].
+//! To add a language, write a function like [`cpp`] and a test that passes its text to [`check`].
 
 use dataflag_core::wire;
 use std::{env, fs, path::Path};
 
 const REGENERATE: &str = "DATAFLAG_REGENERATE=1 cargo test -p dataflag-core --test wire";
 
+/// A module's name, and the name and value of each of its constants.
+type Module = (&'static str, &'static [(&'static str, u32)]);
+
 /// The modules that an end of a link needs.
-const MODULES: [(&str, &[(&str, u32)]); 5] = [
+const MODULES: [Module; 5] = [
     ("header", wire::header::TABLE),
     ("link", wire::link::TABLE),
     ("terms", wire::terms::TABLE),
     ("fault", wire::fault::TABLE),
     ("slot", wire::slot::TABLE),
+];
+
+/// The modules that a card needs besides.
+const CARD_MODULES: [Module; 3] = [
+    ("address", wire::address::TABLE),
+    ("qualify", wire::qualify::TABLE),
+    ("refusal", wire::refusal::TABLE),
 ];
 
 /// The first lines of a generated file, in a language whose comments start with `//`.
@@ -24,17 +34,32 @@ fn banner() -> String {
     )
 }
 
-fn cuda() -> String {
-    let mut text = banner() + "#pragma once\n\nnamespace dataflag::detail::wire {\n";
-    for (module, constants) in MODULES {
+fn cpp(namespace: &str, modules: &[Module]) -> String {
+    let mut text = banner() + &format!("#pragma once\n\nnamespace {namespace} {{\n");
+    for (module, constants) in modules {
         text += &format!("namespace {module} {{\n");
-        for &(name, value) in constants {
+        for &(name, value) in *constants {
             let value = if value > 0xFFFF { format!("{value:#X}u") } else { value.to_string() };
             text += &format!("inline constexpr unsigned {name} = {value};\n");
         }
         text += &format!("}}  // namespace {module}\n");
     }
-    text + "}  // namespace dataflag::detail::wire\n"
+    text + &format!("}}  // namespace {namespace}\n")
+}
+
+fn system_verilog() -> String {
+    let mut text = banner() + "package dataflag_wire;\n  /* verilator lint_off UNUSEDPARAM */\n";
+    for (module, constants) in [&MODULES[..], &CARD_MODULES].concat() {
+        let module = module.to_uppercase();
+        for &(name, value) in constants {
+            text += &if value > 0xFFFF {
+                format!("  localparam logic [31:0] {module}_{name} = 32'h{value:08X};\n")
+            } else {
+                format!("  localparam int {module}_{name} = {value};\n")
+            };
+        }
+    }
+    text + "  /* verilator lint_on UNUSEDPARAM */\nendpackage\n"
 }
 
 /// Compares `file`, a path from the repository's root, with `text`, or rewrites it if asked to.
@@ -49,5 +74,11 @@ fn check(file: &str, text: &str) {
 
 #[test]
 fn the_cuda_constants_are_up_to_date() {
-    check("targets/cuda/dataflag/wire.cuh", &cuda());
+    check("targets/cuda/dataflag/wire.cuh", &cpp("dataflag::detail::wire", &MODULES));
+}
+
+#[test]
+fn the_rtl_constants_are_up_to_date() {
+    check("targets/rtl/src/dataflag_wire.sv", &system_verilog());
+    check("targets/rtl/bridge/wire.h", &cpp("wire", &[&MODULES[..], &CARD_MODULES].concat()));
 }

@@ -49,6 +49,9 @@ inline constexpr unsigned AGREED = 268;
 inline constexpr unsigned READY = 272;
 inline constexpr unsigned CLOSE = 276;
 inline constexpr unsigned ABORT = 280;
+inline constexpr unsigned WAKE_FOR_DATA = 284;
+inline constexpr unsigned WAKE_FOR_CREDIT = 288;
+inline constexpr unsigned BELL = 292;
 inline constexpr unsigned CREDIT = 384;
 inline constexpr unsigned RING = 512;
 inline constexpr unsigned MARK_SHIFT = 30;
@@ -65,6 +68,7 @@ inline constexpr unsigned FLAGS_SHIFT = 16;
 inline constexpr unsigned HOLDS_LOCK = 1;
 inline constexpr unsigned SLEEPS = 2;
 inline constexpr unsigned EXTENDS_GROUPS = 4;
+inline constexpr unsigned WAKES = 8;
 }  // namespace terms
 namespace fault {
 inline constexpr unsigned PEER_GONE = 1;
