@@ -104,6 +104,7 @@ impl Algorithm {
             {
                 Self::Tree
             }
+            Op::AllReduce if ranks == 2 && size <= DIRECT_LIMIT => Self::Direct,
             Op::AllReduce if many || !Self::is_short(op, size, ranks) => Self::TwoShot,
             Op::Broadcast | Op::Reduce if many && size <= TREE_LIMIT => Self::Tree,
             Op::Broadcast | Op::Reduce if !Self::is_short(op, size, ranks) => {

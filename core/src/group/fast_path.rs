@@ -10,6 +10,61 @@ use crate::window::{Window, tuned::copy_private};
 use crate::{protocol::Choice, word};
 use core::ops::Range;
 
+/// Where the bytes of an operation between two ranks start. Each range has `len` of them.
+#[derive(Clone, Copy)]
+struct Exchange {
+    len: usize,
+    /// In the input: what goes to the peer, and what stays here.
+    sent: usize,
+    own: usize,
+    /// In the output: where the peer's bytes go, and where those that stay. A reduction has one place.
+    received: usize,
+    kept: usize,
+}
+
+impl Exchange {
+    /// That of `rank` in a collective on `size` bytes, if its buffers are right and its parts equal.
+    #[inline(always)]
+    fn of(collective: &Collective<'_>, size: usize, rank: usize) -> Option<Self> {
+        let Collective { op, element, io, .. } = collective;
+        let lens = [io.input().len(), io.recv.len()];
+        if matches!(op, Op::AllReduce | Op::Barrier) {
+            return (lens == [size; 2]).then_some(Self {
+                len: size,
+                sent: 0,
+                own: 0,
+                received: 0,
+                kept: 0,
+            });
+        }
+        if size & (2 * element.size() - 1) != 0 {
+            return None;
+        }
+        let len = size / 2;
+        let ours = rank * len;
+        let theirs = len - ours;
+        // A buffer for one part is that part of the whole in place, and otherwise stands alone.
+        let (part, part_len) = if io.send.is_none() { (ours, size) } else { (0, len) };
+        match op {
+            Op::AllToAll if lens == [size; 2] => {
+                Some(Self { len, sent: theirs, own: ours, received: theirs, kept: ours })
+            }
+            Op::AllGather if lens == [part_len, size] => {
+                Some(Self { len, sent: part, own: part, received: theirs, kept: ours })
+            }
+            Op::ReduceScatter if lens == [size, part_len] => {
+                Some(Self { len, sent: theirs, own: ours, received: part, kept: part })
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn at(self, start: usize) -> Range<usize> {
+        start..start + self.len
+    }
+}
+
 impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     /// Runs `collective` if it is such an operation and a slot is free. Otherwise nothing happens.
     #[inline(always)]
@@ -27,33 +82,25 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         let [peer] = &mut self.peers[..] else { return None };
         let member = &mut self.member;
         let input = collective.io.input();
-        let len = collective.io.recv.len();
-        let part = |rank: usize| rank * (len / 2)..(rank + 1) * (len / 2);
-        let (theirs, own) = match op {
-            Op::AllReduce | Op::Barrier => (0..len, 0..len),
-            Op::AllToAll if len & (2 * element.size() - 1) == 0 => {
-                (part(peer.rank), part(member.rank))
-            }
-            _ => return None,
-        };
-        if theirs.len() > member.message_size
-            || input.len() != len
+        let count = collective.shape().count();
+        let size = count * element.size();
+        let exchange = Exchange::of(collective, size, member.rank)?;
+        if exchange.len > member.message_size
             || !matches!(member.phase, Phase::Idle)
             || member.refused.count != 0
-            || algorithm.resolve(op, len, 2) != Algorithm::Direct
+            || algorithm.resolve(op, size, 2) != Algorithm::Direct
         {
             return None;
         }
 
-        let count = len >> element.size().trailing_zeros();
         let call = Call::new(op, element, count as u64)
             .with(reduction, Algorithm::Direct, 0)
             .numbered(member.call.number() + 1);
-        let fits = Call::SIZE + theirs.len() <= OPENING.min(member.message_size);
-        let inline_len = if fits { theirs.len() } else { 0 };
+        let fits = Call::SIZE + exchange.len <= OPENING.min(member.message_size);
+        let inline_len = if fits { exchange.len } else { 0 };
         let opening = &mut member.stage.0[..Call::SIZE + inline_len];
         opening[..Call::SIZE].copy_from_slice(&call.to_bytes());
-        word::copy(&mut opening[Call::SIZE..], &input[theirs.clone()]);
+        word::copy(&mut opening[Call::SIZE..], &input[exchange.at(exchange.sent)]);
         let sent = peer.tx.try_send(opening);
         if matches!(sent, Ok(false)) {
             return None;
@@ -65,15 +112,14 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
             Operation::numbered(member, core::slice::from_mut(peer), call, watch, false);
         operation.peer(rank).agreement.owes_call = false;
         let outcome = match sent {
-            Ok(_) if fits => operation.finish_inline(collective, rank, theirs, own),
-            Ok(_) => operation.finish_apart(collective, rank, theirs, own),
+            Ok(_) if fits => operation.finish_inline(collective, rank, exchange),
+            Ok(_) => operation.finish_apart(collective, rank, exchange),
             Err(error) => Err(operation.broken(rank, error)),
         };
         Some(operation.end(outcome))
     }
 }
 
-// In these, `own` is the bytes of the input that stay here, and `theirs` those that are for `peer`.
 impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     /// Ends an operation whose data has gone inside the opening.
     #[inline(always)]
@@ -81,34 +127,34 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
         &mut self,
         Collective { reducer, io, .. }: &mut Collective<'_>,
         peer: usize,
-        theirs: Range<usize>,
-        own: Range<usize>,
+        exchange: Exchange,
     ) -> Outcome<(), W> {
         self.member.show_call()?;
-        let own_input = io.send.map(|send| &send[own.clone()]);
+        let own_input = io.send.map(|send| &send[exchange.at(exchange.own)]);
         if let (None, Some(input)) = (&reducer, own_input) {
-            word::copy(&mut io.recv[own.clone()], input);
+            word::copy(&mut io.recv[exchange.at(exchange.kept)], input);
         }
         let staged = loop {
             let received = match self.try_recv_call(peer)? {
                 // The peer is free to send the data in a message of its own.
-                Some(inline_data) if inline_data.is_empty() && !own.is_empty() => {
+                Some(inline_data) if inline_data.is_empty() && exchange.len != 0 => {
                     self.try_recv_staged(peer)?
                 }
                 inline_data => inline_data,
             };
             match received {
-                Some(staged) if staged.len() == own.len() => break staged,
+                Some(staged) if staged.len() == exchange.len => break staged,
                 Some(_) => return Err(self.corrupt(peer)),
                 None => self.pause_blocking(peer)?,
             }
         };
         let data = &self.member.stage.0[staged];
+        let output = &mut io.recv[exchange.at(exchange.received)];
         if let Some(reducer) = reducer {
-            reducer.fold(io.recv, own_input, data);
-            reducer.finish(io.recv, None, 2);
+            reducer.fold(output, own_input, data);
+            reducer.finish(output, None, 2);
         } else {
-            word::copy(&mut io.recv[theirs], data);
+            word::copy(output, data);
         }
         Ok(())
     }
@@ -119,29 +165,30 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
         &mut self,
         Collective { reducer, io, .. }: &mut Collective<'_>,
         peer: usize,
-        theirs: Range<usize>,
-        own: Range<usize>,
+        exchange: Exchange,
     ) -> Outcome<(), W> {
         self.member.show_call()?;
-        while !self.try_send(peer, &io.input()[theirs.clone()])? {
+        while !self.try_send(peer, &io.input()[exchange.at(exchange.sent)])? {
             self.pause_blocking(peer)?;
         }
+        let own_input = io.send.map(|send| &send[exchange.at(exchange.own)]);
+        if let (None, Some(input)) = (&reducer, own_input) {
+            copy_private(&mut io.recv[exchange.at(exchange.kept)], input);
+        }
+        let output = &mut io.recv[exchange.at(exchange.received)];
         let Some(reducer) = reducer else {
-            if let Some(send) = io.send {
-                copy_private(&mut io.recv[own.clone()], &send[own]);
-            }
-            while !self.try_recv(peer, &mut io.recv[theirs.clone()])? {
+            while !self.try_recv(peer, output)? {
                 self.pause_blocking(peer)?;
             }
             return Ok(());
         };
         let mut fold = |at: usize, block: &[u8]| {
-            reducer.fold(&mut io.recv[at..], io.send.map(|send| &send[at..]), block);
+            reducer.fold(&mut output[at..], own_input.map(|input| &input[at..]), block);
         };
-        while !self.try_recv_blocks(peer, own.len(), &mut fold)? {
+        while !self.try_recv_blocks(peer, exchange.len, &mut fold)? {
             self.pause_blocking(peer)?;
         }
-        reducer.finish(io.recv, None, 2);
+        reducer.finish(output, None, 2);
         Ok(())
     }
 }

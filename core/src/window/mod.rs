@@ -169,6 +169,10 @@ pub(crate) fn widest_write<W: Window>(window: &W) -> usize {
     if window.guarantees().access() == Access::Word { 4 } else { W::MAX_ATOMIC }
 }
 
+/// How far ahead of a long read its lines are prefetched. The processor's own prefetcher starts anew
+/// in every slot and page, and until it has caught up few lines are on their way from the peer.
+pub(crate) const READ_AHEAD: usize = 4096;
+
 /// The portable [`Window::read`].
 #[inline]
 fn read_words<W: Window>(

@@ -7,6 +7,7 @@
 
 #![allow(unsafe_code)]
 
+use super::READ_AHEAD;
 use core::arch::{asm, x86_64};
 
 /// Moves one register's worth from `$from` to `$to` at each offset, in order.
@@ -71,6 +72,17 @@ unsafe fn copy_avx2(to: *mut u8, from: *const u8, len: usize) {
     let mut at = 0;
     // SAFETY: every move ends at or before `len`.
     unsafe {
+        if len > READ_AHEAD {
+            let prefetch =
+                |at: usize| x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(from.add(at).cast());
+            (0..READ_AHEAD).step_by(64).for_each(prefetch);
+            while at + READ_AHEAD + 128 <= len {
+                prefetch(at + READ_AHEAD);
+                prefetch(at + READ_AHEAD + 64);
+                moves!("vmovups" ymm_reg "y", to.add(at), from.add(at), 0 32 64 96);
+                at += 128;
+            }
+        }
         while at + 128 < len {
             moves!("vmovups" ymm_reg "y", to.add(at), from.add(at), 0 32 64 96);
             at += 128;

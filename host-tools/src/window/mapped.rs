@@ -31,7 +31,7 @@ pub struct Mapped {
     /// Set on a peer's inbox, if that peer may sleep.
     ringer: Option<Arc<Ringer>>,
     #[cfg(target_arch = "x86_64")]
-    bypass: super::bypass::Bypass,
+    long_writes: super::long_write::LongWrites,
 }
 
 #[derive(Debug)]
@@ -81,7 +81,7 @@ impl Mapped {
             map: Arc::new(Map { memory, backing }),
             ringer: None,
             #[cfg(target_arch = "x86_64")]
-            bypass: Default::default(),
+            long_writes: Default::default(),
         })
     }
 
@@ -147,7 +147,7 @@ impl Window for Mapped {
     fn write(&self, offset: usize, data: &[u8]) -> Result<(), Infallible> {
         let Some(ram) = self.as_ram() else { return Ok(()) };
         #[cfg(target_arch = "x86_64")]
-        return self.bypass.write(ram, offset, data);
+        return self.long_writes.write(ram, offset, data);
         #[cfg(not(target_arch = "x86_64"))]
         ram.write(offset, data)
     }

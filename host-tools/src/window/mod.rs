@@ -18,12 +18,12 @@
 
 mod allocate;
 mod any;
-#[cfg(target_arch = "x86_64")]
-mod bypass;
 mod create;
 pub(crate) mod futex;
 mod list;
 mod lock;
+#[cfg(target_arch = "x86_64")]
+mod long_write;
 mod mapped;
 mod memory;
 mod name_lock;

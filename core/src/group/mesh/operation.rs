@@ -10,7 +10,8 @@ use crate::group::agree::Agreement;
 use crate::group::layout::lane_index;
 use crate::group::{Call, Error, State, Watch};
 use crate::wait::{Stop, Wait};
-use crate::{protocol::Choice, window::Window, word};
+use crate::window::{READ_AHEAD, Window};
+use crate::{protocol::Choice, word};
 use core::ops::Range;
 
 /// Why an operation stops. A [`Failure`](crate::group::Failure) is large, so it stays in the
@@ -319,7 +320,16 @@ impl<'a, W: Window, P: Choice, T: Watch> Operation<'a, W, P, T> {
         if message.len() != len {
             return Err(crate::Error::TooLong { len: message.len(), room: len });
         }
+        let mut prefetched = self.handed_out;
         while self.handed_out < len {
+            // The next blocks cross while this one is worked on.
+            if let Some((ram, start)) =
+                message.raw().and_then(|(inbox, at)| Some((inbox.as_ram()?, at)))
+            {
+                let ahead = len.min(self.handed_out + READ_AHEAD);
+                (prefetched..ahead).step_by(64).for_each(|at| ram.prefetch(start + at));
+                prefetched = ahead;
+            }
             let block =
                 word::range_mut(&mut self.member.stage.0, 0, STAGE.min(len - self.handed_out));
             let read = message.try_read(self.handed_out, block)?;
