@@ -101,6 +101,9 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         let opening = &mut member.stage.0[..Call::SIZE + inline_len];
         opening[..Call::SIZE].copy_from_slice(&call.to_bytes());
         word::copy(&mut opening[Call::SIZE..], &input[exchange.at(exchange.sent)]);
+        if !fits {
+            peer.tx.windows().1.expect_more();
+        }
         let sent = peer.tx.try_send(opening);
         if matches!(sent, Ok(false)) {
             return None;

@@ -16,7 +16,7 @@ use crate::protocol::{Choice, Protocol};
 use crate::wait::{Stop, Wait};
 use crate::window::Window;
 use crate::wire::link as wire;
-use crate::{Awaited, Error, Fault, HeaderError, Stall, word};
+use crate::{Awaited, Error, Fault, HeaderError, Setting, Stall, word};
 use core::marker::PhantomData;
 
 /// Both halves of an end.
@@ -176,6 +176,12 @@ impl<W: Window, P: Choice> Attach<W, P> {
         if !agreed {
             return Ok(());
         }
+        // A peer that does not say that writes tear may not know what that asks of it.
+        let tears = own.tears();
+        if peer.tears() != tears {
+            let [ours, header] = [own, peer].map(|terms| terms.towards(terms).atomic() as u32);
+            return Err(Error::Mismatch { setting: Setting::Atomic, ours, header });
+        }
         let sending = ring.with_guarantees(own.towards(peer));
         let receiving = ring.with_guarantees(peer.towards(own));
         self.config.check_sound(ring.choice, sending.guarantees())?;
@@ -185,8 +191,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
         }
         let session = self.progress.session;
         trace!("side {} attached in session {=u32:#x}", self.side, session);
-        let sender = Half::new(inbox.clone(), outbox.clone(), sending, session, self.side);
-        let receiver = Half::new(inbox, outbox, receiving, session, self.side);
+        let sender = Half::new(inbox.clone(), outbox.clone(), sending, session, self.side, tears);
+        let receiver = Half::new(inbox, outbox, receiving, session, self.side, tears);
         *halves = Some((Sender { half: sender }, Receiver { half: receiver }));
         Ok(())
     }
@@ -418,6 +424,10 @@ impl<W: Window, P: Choice> Attach<W, P> {
             // The peer has left the former session, so it no longer needs these two words.
             outbox.store(wire::CLOSE, 0)?;
             outbox.store(wire::ABORT, 0)?;
+            if sending.guarantees().tears() || receiving.guarantees().tears() {
+                outbox.store(wire::CLOSE_CHECK, 0)?;
+                outbox.store(wire::ABORT_CHECK, 0)?;
+            }
             // Clear them before writing `READY`. Pairs with the peer's `complete` below.
             outbox.fence()?;
             wash::send(outbox, sending.guarantees(), wire::CREDIT..end, session)?;

@@ -4,8 +4,8 @@ use super::Refusal;
 use crate::protocol::{Choice, Protocol};
 use crate::window::{Guarantees, Window};
 use crate::wire::link::{MARK_SHIFT, is_marked};
-use crate::wire::terms;
-use crate::{Error, Setting, ring::Layout};
+use crate::wire::{slot::MAX_TEARING_SLOTS, terms};
+use crate::{Error, Invalid, Setting, ring::Layout};
 
 /// How an end attaches. Whatever it leaves out is adopted from the header and the windows.
 ///
@@ -159,6 +159,10 @@ impl Config {
             return Err(Error::Mismatch { setting: Setting::CacheLine, ours: line as u32, header });
         }
         let own = self.terms(inbox, outbox);
+        if own.tears() && layout.slots > MAX_TEARING_SLOTS && !self.force {
+            let invalid = Invalid::new(Setting::Slots, layout.slots, 1, MAX_TEARING_SLOTS);
+            return Err(Error::Invalid(invalid));
+        }
         self.check_sound(choice, own.towards(own))
     }
 
@@ -223,6 +227,12 @@ impl Terms {
     #[inline]
     pub const fn inbound(self) -> Guarantees {
         Guarantees::from_bits(self.0 >> terms::INBOUND_SHIFT)
+    }
+
+    /// Whether it knows that writes tear, in either direction.
+    #[inline(always)]
+    pub(super) const fn tears(self) -> bool {
+        self.outbound().tears() || self.inbound().tears()
     }
 
     /// Whether it holds a file lock for as long as it lives.

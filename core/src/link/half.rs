@@ -28,6 +28,9 @@ pub(super) struct Half<W, P, const LINE: usize> {
     pub closed: bool,
     #[cfg(not(target_os = "none"))]
     fast_geometry: Option<Geometry>,
+    /// Whether writes can tear inside a word, in either direction.
+    #[cfg(not(target_os = "none"))]
+    tears: bool,
 }
 
 /// The result of a wait: what it was for, or why the policy stopped it.
@@ -44,8 +47,17 @@ impl Wait for NoWait {
 }
 
 impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
-    pub(super) fn new(inbox: W, outbox: W, ring: Ring<P>, session: u32, side: Side) -> Self {
+    pub(super) fn new(
+        inbox: W,
+        outbox: W,
+        ring: Ring<P>,
+        session: u32,
+        side: Side,
+        #[cfg_attr(target_os = "none", expect(unused_variables))] tears: bool,
+    ) -> Self {
         Self {
+            #[cfg(not(target_os = "none"))]
+            tears,
             #[cfg(not(target_os = "none"))]
             fast_geometry: Geometry::of(&ring),
             inbox,
@@ -126,8 +138,26 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
         // Every message that was sent arrives before the abort, so the peer still delivers it.
         // Pairs with the acquire in `diagnose`.
         self.outbox.fence()?;
-        self.outbox.store(wire::ABORT, word)?;
+        self.announce(wire::ABORT, wire::ABORT_CHECK, word)
+    }
+
+    /// Writes the `word` that closes or aborts to `at`. Where writes tear, part of it could pass for
+    /// a smaller count or code, so its complement goes to `check_at`.
+    #[inline(always)]
+    pub(super) fn announce(&self, at: usize, check_at: usize, word: u32) -> Result<(), W::Error> {
+        self.outbox.store(at, word)?;
+        if self.tears() {
+            self.outbox.store(check_at, !word)?;
+        }
         self.outbox.notify()
+    }
+
+    #[inline(always)]
+    fn tears(&self) -> bool {
+        #[cfg(not(target_os = "none"))]
+        return self.tears;
+        #[cfg(target_os = "none")]
+        false
     }
 
     /// Counts a message, here and in the control block.
@@ -154,7 +184,8 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     /// After a poll that found nothing: looks for a reason, and shows that this half waits.
     #[inline(always)]
     fn diagnose(&self) -> Result<Option<Fault>, Error<W::Error>> {
-        match diagnose(&self.inbox, LINE == wire::RECEIVER, self.session, self.count as u32)? {
+        let (session, count) = (self.session, self.count as u32);
+        match diagnose(&self.inbox, LINE == wire::RECEIVER, session, count, self.tears())? {
             Finding::Nothing => Ok(None),
             Finding::Closed => Err(Error::Closed),
             Finding::Fault(fault) => Ok(Some(fault)),
@@ -243,11 +274,17 @@ fn diagnose<W: Window>(
     receiver: bool,
     session: u32,
     count: u32,
+    tears: bool,
 ) -> Result<Finding, W::Error> {
     let line = if receiver { wire::RECEIVER } else { wire::SENDER };
-    let closed = inbox.load(wire::CLOSE)?;
+    // Both words start as zero, so they are each other's complement only once both are whole.
+    let announced = |at, check_at| -> Result<u32, W::Error> {
+        let word = inbox.load(at)?;
+        Ok(if tears && inbox.load(check_at)? != !word { 0 } else { word })
+    };
+    let closed = announced(wire::CLOSE, wire::CLOSE_CHECK)?;
     let stopped = inbox.load(line + wire::STOP)?;
-    let aborted = inbox.load(wire::ABORT)?;
+    let aborted = announced(wire::ABORT, wire::ABORT_CHECK)?;
     let agreed = inbox.load(wire::AGREED)?;
     // Read those before the session, so that a wipe or a dead link is not mistaken for a restart,
     // and before the caller's last poll. Pairs with the fences in `Half::abort` and `Attach::greet`.

@@ -136,8 +136,8 @@ impl<W: Window, P: Choice> Sender<W, P> {
         half.check_may_write()?;
         half.closed = true;
         // No barrier is needed: the word says how many messages the peer must consume first.
-        half.outbox.store(wire::CLOSE, wire::stamp(half.session, half.count as u16))?;
-        Ok(half.outbox.notify()?)
+        let word = wire::stamp(half.session, half.count as u16);
+        Ok(half.announce(wire::CLOSE, wire::CLOSE_CHECK, word)?)
     }
 
     /// Ends the session in both directions. The peer's calls fail with `code`.

@@ -4,8 +4,10 @@
 //! head line, whose length word says whether the payload is in those blocks or in the raw area.
 //! The body has three areas: the raw payload, the further flagged blocks, and the sentinel's head.
 //! They do not overlap, so old payload is never mistaken for a proof.
+//!
+//! Where writes tear and only a fence orders them, every message is [`summed`] instead.
 
-use super::{Draft, Found, Message, Proof, Slot, flagged, sentinel, signal};
+use super::{Draft, Found, Message, Proof, Slot, flagged, sentinel, signal, summed};
 use crate::block::{self, Shape};
 use crate::window::{Order, Window};
 use crate::word;
@@ -47,7 +49,13 @@ fn shape(slot: &Slot) -> Option<Shape> {
 /// Whether raw payload is proven by sentinels, because no fence could order it before the head.
 #[inline]
 pub(super) fn uses_sentinel(slot: &Slot) -> bool {
-    slot.guarantees.order() == Order::None
+    slot.guarantees.order() == Order::None && !slot.guarantees.tears()
+}
+
+/// Whether no flag could prove even a word without a fence, which a short message is not worth.
+#[inline]
+fn is_summed(slot: &Slot) -> bool {
+    slot.guarantees.tears() && !slot.is_ordered()
 }
 
 /// The longest message that flagged blocks can carry.
@@ -91,13 +99,16 @@ pub(super) fn granule(slot: &Slot, len: usize) -> usize {
 pub(super) fn write<W: Window>(
     window: &W,
     slot: &Slot,
-    draft: &Draft,
+    draft: &mut Draft,
     offset: usize,
     data: &[u8],
 ) -> Result<(), W::Error> {
     if shape_for(slot, draft.len) == Some(Shape::LINE) {
         let slot = flagged_slot(Shape::LINE, slot);
         return flagged::write(Shape::LINE, window, &slot, draft.len, offset, data);
+    }
+    if is_summed(slot) {
+        return summed::write(window, *slot, draft, offset, data);
     }
     write_ll_or_raw(window, *slot, *draft, offset, data)
 }
@@ -176,6 +187,7 @@ fn poll_unordered<W: Window>(window: &W, slot: Slot) -> Found<Message, W> {
             }
             head => return Ok(head),
         },
+        None if is_summed(&slot) => summed::poll(window, &slot)?,
         None if uses_sentinel(&slot) => sentinel::poll(window, &sentinel_slot(&slot))?,
         None => signal::poll(window, &slot)?,
     };
@@ -207,6 +219,8 @@ fn read_ll_or_raw<W: Window>(
 ) -> Result<usize, W::Error> {
     if message.value != RAW {
         flagged::read(Shape::LL, window, &flagged_slot(Shape::LL, &slot), message.len, offset, buf)
+    } else if is_summed(&slot) {
+        summed::read(window, &slot, message.len, offset, buf)
     } else if uses_sentinel(&slot) {
         sentinel::read(window, &sentinel_slot(&slot), message.len, offset, buf)
     } else {
@@ -228,6 +242,9 @@ pub(super) fn restore<W: Window>(
 }
 
 pub(super) fn scrub<W: Window>(window: &W, slot: &Slot) -> Result<(), W::Error> {
+    if is_summed(slot) {
+        return summed::scrub(window, slot);
+    }
     window.fill(slot.head, HEAD_SIZE, 0)?;
     window.fill(flagged_slot(Shape::LINE, slot).body, flagged_size(slot.capacity), 0)?;
     if uses_sentinel(slot) {
@@ -247,6 +264,7 @@ pub(super) fn proof<W: Window>(window: &W, slot: &Slot, index: usize) -> Found<P
             }
             _ => flagged::proof(shape, window, &flagged_slot(shape, slot), index),
         },
+        None if is_summed(slot) => summed::proof(window, slot, index),
         None if uses_sentinel(slot) => sentinel::proof(window, &sentinel_slot(slot), index),
         None => signal::proof(window, slot, index),
     }

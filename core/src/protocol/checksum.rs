@@ -50,6 +50,11 @@ pub(super) fn write<W: Window>(
     table.flush(window)
 }
 
+/// Writes only the start of the head, which proves a length of `len` and none of the payload.
+pub(super) fn write_length<W: Window>(window: &W, slot: &Slot, len: usize) -> Result<(), W::Error> {
+    write(window, slot, &mut Draft::new(len), 0, &[])
+}
+
 /// The head's length, and the state of its proof.
 #[inline(always)]
 fn head<W: Window>(window: &W, slot: &Slot) -> Result<(usize, Proof), W::Error> {

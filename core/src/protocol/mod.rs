@@ -13,6 +13,7 @@ mod proof;
 mod sentinel;
 mod signal;
 mod slot;
+mod summed;
 mod table;
 
 pub use choice::{
@@ -102,11 +103,15 @@ impl Protocol {
     /// # Errors
     ///
     /// If writes are neither ordered nor atomic in the protocol's unit. `signal` fails only if
-    /// nothing orders them.
+    /// nothing orders them. Where writes [tear](Guarantees::tears), a sentinel proves nothing, and
+    /// without an order neither does the handshake.
     #[inline]
     pub const fn check(self, guarantees: Guarantees) -> Result<(), Unsound> {
+        let is_fenced = !matches!(guarantees.order(), Order::None);
         let sound = match (self, self.atomic_needed()) {
-            (Self::Signal, _) => !matches!(guarantees.order(), Order::None),
+            (Self::Sentinel | Self::ChecksumMarkers, _) if guarantees.tears() => false,
+            (Self::Checksum | Self::Auto, _) if guarantees.tears() => is_fenced,
+            (Self::Signal, _) => is_fenced,
             (_, atomic) => {
                 guarantees.atomic() >= atomic || matches!(guarantees.order(), Order::Ordered)
             }
@@ -225,7 +230,16 @@ impl fmt::Display for Unsound {
         write!(f, "{protocol} is unsound with {guarantees}: it needs ")?;
         match protocol {
             Protocol::Signal => f.write_str("ordered or fenced writes")?,
+            Protocol::Sentinel | Protocol::ChecksumMarkers if guarantees.tears() => {
+                f.write_str("words that arrive whole")?;
+            }
+            Protocol::Checksum | Protocol::Auto => {
+                f.write_str("words that arrive whole, or ordered or fenced writes")?;
+            }
             _ => write!(f, "{} B atomic or ordered writes", protocol.atomic_needed())?,
+        }
+        if Protocol::Auto.check(guarantees).is_err() {
+            return f.write_str("; no protocol is sound here");
         }
         f.write_str("; sound here: ")?;
         list(f, Protocol::ALL.iter().filter(|other| other.check(guarantees).is_ok()))

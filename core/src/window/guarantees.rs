@@ -1,7 +1,10 @@
 //! What the hardware promises about writes in one direction.
 
-use crate::{Invalid, Setting, block};
+use crate::{Invalid, Setting, block, wire::terms};
 use core::fmt;
+
+/// Whether writes that tear inside a word can be stated. Firmware leaves out the code for them.
+const MAY_TEAR: bool = !cfg!(target_os = "none");
 
 /// What orders the writes of one direction, from weakest to strongest.
 ///
@@ -76,14 +79,16 @@ impl Guarantees {
     pub const fn new(atomic: usize, order: Order) -> Self {
         match Self::try_new(atomic, order) {
             Ok(guarantees) => guarantees,
-            Err(_) => panic!("the atomic size must be a power of two from 4 to 512"),
+            Err(_) => panic!("the atomic size must be 1, or a power of two from 4 to 512"),
         }
     }
 
-    /// Like [`Guarantees::new`]. Fails unless `atomic` is a power of two from 4 to 512.
+    /// Like [`Guarantees::new`]. Fails unless `atomic` is a power of two from 4 to 512, or else 1
+    /// for writes that [tear](Self::tears), which firmware cannot state.
     #[inline]
     pub const fn try_new(atomic: usize, order: Order) -> Result<Self, Invalid> {
-        if !atomic.is_power_of_two() || atomic < 4 || atomic > block::MAX_SIZE {
+        let whole_words = atomic.is_power_of_two() && atomic >= 4 && atomic <= block::MAX_SIZE;
+        if !(whole_words || MAY_TEAR && atomic == 1) {
             return Err(Invalid::new(Setting::Atomic, atomic, 4, block::MAX_SIZE));
         }
         let atomic_log2 = atomic.trailing_zeros() as u8;
@@ -107,6 +112,12 @@ impl Guarantees {
     #[inline]
     pub const fn atomic(self) -> usize {
         1 << self.atomic_log2
+    }
+
+    /// Whether a write can tear inside a word, so that a reader sees some old bytes and some new.
+    #[inline(always)]
+    pub const fn tears(self) -> bool {
+        MAY_TEAR && self.atomic_log2 == 0
     }
 
     /// What orders writes.
@@ -145,7 +156,8 @@ impl Guarantees {
 
     /// The atomic size and the order, as one byte of an end's terms.
     pub(crate) const fn to_bits(self) -> u32 {
-        (self.atomic_log2 as u32 - 2) | (self.order as u32) << 4
+        let atomic = if self.tears() { terms::TEARS } else { self.atomic_log2 as u32 - 2 };
+        atomic | (self.order as u32) << 4
     }
 
     /// Reads [`Guarantees::to_bits`]. An unknown order counts as none.
@@ -156,7 +168,9 @@ impl Guarantees {
             1 => Order::Fenced,
             _ => Order::None,
         };
-        Self { atomic_log2: (bits & 7) as u8 + 2, order, access: Access::Any, cache_line: 0 }
+        let tears = MAY_TEAR && bits & terms::TEARS != 0;
+        let atomic_log2 = if tears { 0 } else { (bits & 7) as u8 + 2 };
+        Self { atomic_log2, order, access: Access::Any, cache_line: 0 }
     }
 }
 

@@ -147,6 +147,12 @@ pub trait Window: Clone {
         self.notify()
     }
 
+    /// Says that another message follows at once, so that the next [`Window::notify`] may leave
+    /// writes queued. If the second message has to wait, that wait must send them on.
+    #[doc(hidden)]
+    #[inline]
+    fn expect_more(&self) {}
+
     /// The same bytes as [`Ram`], if they are plain coherent memory for both ends.
     ///
     /// The answer must cover the whole window, and never change. A link on a host then bypasses

@@ -43,6 +43,12 @@ constants! {
     /// The futex that the owner sleeps on. A rank has one at this offset in its own inbox.
     BELL: usize = 292;
     // `qualify`, `refusal` and `address` have further words here, up to offset 344.
+    /// Where writes tear, the complements of `CLOSE` and `ABORT`, which show those to be whole.
+    CLOSE_CHECK: usize = 344;
+    ABORT_CHECK: usize = 348;
+    /// Over a network: a count that moves while the peer lives, and 1 once it has left.
+    PULSE: usize = 352;
+    LEFT: usize = 356;
 
     /// The session plus the low 16 bits of the messages consumed, written by the peer.
     CREDIT: usize = 384;

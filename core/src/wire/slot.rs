@@ -15,6 +15,9 @@ constants! {
     MAX_SLOTS: usize = 4096;
     MAX_SLOT_SIZE: usize = 64 << 20;
     MAX_RING_SIZE: usize = 1 << 30;
+    /// The most slots where writes tear. The low byte of a credit then says which credit it is, and
+    /// that of an epoch differs from the slot's last, even as epochs wrap and skip two.
+    MAX_TEARING_SLOTS: usize = 253;
 
     SIGNAL_VALUE: usize = 4;
     SIGNAL_LEN: usize = 8;
@@ -44,4 +47,6 @@ constants! {
     AUTO_RAW: u32 = 1 << 30;
     /// The most bytes of blocks in a flagged message.
     AUTO_MAX_FLAGGED: usize = 5120;
+    /// Where writes tear and are fenced, the longest message that checksums prove.
+    AUTO_MAX_SUMMED: usize = 12288;
 }

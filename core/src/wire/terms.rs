@@ -5,6 +5,8 @@ constants! {
     INBOUND_SHIFT: u32 = 8;
     /// The bits of such a byte that hold log2 of the atomic size in words.
     ATOMIC_MASK: u32 = 7;
+    /// Set, with an atomic size of one word, where writes can tear inside a word.
+    TEARS: u32 = 8;
     ORDER_SHIFT: u32 = 4;
     ORDER_MASK: u32 = 3;
     ORDER_NONE: u32 = 0;

@@ -160,6 +160,9 @@ impl<'a, W: Window, P: Choice, T: Watch> Operation<'a, W, P, T> {
             let sent = if agreement.owes_call {
                 let fits = Call::SIZE + rest.len() <= OPENING.min(*message_size);
                 let inline_data = if fits { rest } else { &[] };
+                if inline_data.len() < rest.len() {
+                    tx.windows().1.expect_more();
+                }
                 stage[..Call::SIZE].copy_from_slice(&agreement.call.to_bytes());
                 stage[Call::SIZE..][..inline_data.len()].copy_from_slice(inline_data);
                 tx.try_send(&stage[..Call::SIZE + inline_data.len()])
