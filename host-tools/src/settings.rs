@@ -1,6 +1,8 @@
 //! What the options of a link and of a group have in common.
 
-use crate::window::{Backing, HostWindow, futex};
+use crate::window::net::meeting::{Kind, Request, Terms};
+use crate::window::net::{self, Address};
+use crate::window::{Memory, Backing, HostWindow, futex};
 use crate::{Backoff, Config, Layout, Protocol, WaitPolicy, hash::entropy, protocol::Choice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -36,6 +38,40 @@ impl Settings {
         match futex::is_available(&mut inbox.clone(), &mut outbox.clone()) {
             true => (config.holds_lock().wakes(), true),
             false => (config.holds_lock(), false),
+        }
+    }
+
+    /// Refuses a `layout` that is invalid, or unsound between hosts.
+    pub(crate) fn check_for_network(&self, layout: &Layout) -> crate::Result<()> {
+        layout.check()?;
+        let memory = Memory::<0>::new();
+        let config = self.config.or_guarantees(net::GUARANTEES);
+        Ok(config.check(layout, &memory.window(), &memory.window())?)
+    }
+
+    /// The request of one of `members` to meet at `address`, which insists on what is set here.
+    pub(crate) fn request<'a>(
+        &'a self,
+        address: &'a Address,
+        kind: Kind,
+        member: usize,
+        members: usize,
+    ) -> Request<'a> {
+        let mut terms = Terms::default();
+        terms.set("protocol", self.protocol);
+        terms.set("slots", self.slots);
+        terms.set("slot size", self.slot_size);
+        let (timeout, cancel) = (self.timeout, self.cancel.as_deref());
+        Request { address, kind, member, members, job: 0, terms, timeout, cancel }
+    }
+
+    /// These settings, with what others have insisted on at a meeting.
+    pub(crate) fn adopting(&self, terms: &Terms) -> Self {
+        Self {
+            protocol: self.protocol.or(terms.get("protocol")),
+            slots: self.slots.or(terms.get("slots")),
+            slot_size: self.slot_size.or(terms.get("slot size")),
+            ..self.clone()
         }
     }
 

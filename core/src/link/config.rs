@@ -75,6 +75,13 @@ impl Config {
         Self { inbound: Some(guarantees), ..self }
     }
 
+    /// States the guarantees of each direction for which none are stated yet.
+    #[doc(hidden)]
+    pub fn or_guarantees(self, guarantees: Guarantees) -> Self {
+        let default = Some(guarantees);
+        Self { outbound: self.outbound.or(default), inbound: self.inbound.or(default), ..self }
+    }
+
     /// Accepts a protocol that is unsound under the guarantees. **It may deliver wrong data.**
     pub const fn force_unsound(self) -> Self {
         Self { force: true, ..self }

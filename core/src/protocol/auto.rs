@@ -54,7 +54,7 @@ pub(super) fn uses_sentinel(slot: &Slot) -> bool {
 
 /// Whether no flag could prove even a word without a fence, which a short message is not worth.
 #[inline]
-fn is_summed(slot: &Slot) -> bool {
+pub(super) fn is_summed(slot: &Slot) -> bool {
     slot.guarantees.tears() && !slot.is_ordered()
 }
 

@@ -154,7 +154,7 @@ impl Slot {
     pub(crate) fn takes_raw<P: Choice>(&self, choice: P) -> bool {
         match choice.protocol() {
             Protocol::Signal => true,
-            Protocol::Auto => !auto::uses_sentinel(self),
+            Protocol::Auto => !auto::uses_sentinel(self) && !auto::is_summed(self),
             _ => false,
         }
     }

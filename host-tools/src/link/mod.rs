@@ -5,6 +5,7 @@ mod format;
 mod halves;
 mod in_place;
 mod neighbours;
+mod net;
 mod nonblocking;
 mod options;
 

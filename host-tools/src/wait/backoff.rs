@@ -14,6 +14,8 @@ use std::{fmt, future, thread};
 
 /// The bare polls between two looks at the clock: a few microseconds' worth.
 const SPINS: u32 = 150;
+/// How long a wait spins where each poll takes progress: a round trip of a network.
+const NETWORK_SPIN: Duration = Duration::from_micros(50);
 /// How long a wait yields, and the longest that it then sleeps, for a peer that wakes nobody.
 const YIELD: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(4);
@@ -40,6 +42,8 @@ const TICK: Duration = Duration::from_millis(64);
 pub struct Backoff {
     /// What [`Wait::spins`] answers.
     spins: u32,
+    /// Whether the transport needs progress after every poll.
+    needs_progress: bool,
     policy: WaitPolicy,
     timeout: Option<Duration>,
     cancel: Option<Arc<AtomicBool>>,
@@ -63,6 +67,7 @@ impl Backoff {
         let now = Instant::now();
         Self {
             spins: SPINS,
+            needs_progress: false,
             policy: WaitPolicy::Auto,
             timeout,
             cancel: None,
@@ -96,6 +101,10 @@ impl Backoff {
 
     /// Sleeps and makes progress through `transport`, which is also asked about a link's `peer`.
     pub(crate) fn set_transport(&mut self, transport: Box<dyn Transport>, peer: Option<usize>) {
+        self.needs_progress = transport.needs_progress();
+        if self.needs_progress {
+            self.spins = 0;
+        }
         self.transport = transport;
         self.peer = peer;
     }
@@ -236,7 +245,8 @@ impl Wait for Backoff {
         let waited = self.begin_pause(round);
         let spinning = !self.crowded && self.policy != WaitPolicy::Sleep;
         let mut slept = false;
-        if !spinning || waited >= SHORT || self.timeout.is_some_and(|timeout| waited >= timeout) {
+        let spin = if self.needs_progress { NETWORK_SPIN } else { SHORT };
+        if !spinning || waited >= spin || self.timeout.is_some_and(|timeout| waited >= timeout) {
             let left = self.time_left(waited)?;
             match self.policy {
                 WaitPolicy::Spin => {}
@@ -245,7 +255,7 @@ impl Wait for Backoff {
             }
         }
         let rests = slept || self.crowded || self.policy == WaitPolicy::Sleep;
-        self.spins = if rests { 0 } else { SPINS };
+        self.spins = if rests || self.needs_progress { 0 } else { SPINS };
         Ok(())
     }
 

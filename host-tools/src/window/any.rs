@@ -19,6 +19,8 @@ pub enum AnyWindow {
     File(Mapped),
     /// A PCI BAR, a UIO map, physical memory or a character device.
     Memory(DeviceMemory),
+    /// Memory on another host, or what that host writes to.
+    Net(super::Net),
     /// A target behind a debug probe.
     #[cfg(feature = "probe")]
     Probe(super::Probe),
@@ -59,6 +61,7 @@ impl AnyWindow {
                 let why = "this build has no probe support; build it with the `probe` feature";
                 return Err(Error::usage(why));
             }
+            Spec::Net(_) => return refuse("is memory that only a link or a group can make"),
             Spec::Cuda(_) | Spec::Sim => {
                 return refuse("is no memory that could be opened as a window");
             }
@@ -123,6 +126,7 @@ macro_rules! any_kind {
         match $self {
             Self::File($window) => $body,
             Self::Memory($window) => $body,
+            Self::Net($window) => $body,
             #[cfg(feature = "probe")]
             Self::Probe($window) => $body,
         }
@@ -152,6 +156,7 @@ impl Window for AnyWindow {
         match self {
             Self::File(window) => window.part(offset, size).map(Self::File),
             Self::Memory(window) => window.part(offset, size).map(Self::Memory),
+            Self::Net(window) => window.part(offset, size).map(Self::Net),
             #[cfg(feature = "probe")]
             Self::Probe(window) => window.part(offset, size).map(Self::Probe),
         }

@@ -27,6 +27,7 @@ mod long_write;
 mod mapped;
 mod memory;
 mod name_lock;
+pub mod net;
 mod open;
 #[cfg(feature = "probe")]
 mod probe;
@@ -46,6 +47,7 @@ pub use lock::{Backing, Claim};
 pub use mapped::Mapped;
 pub use memory::DeviceMemory;
 pub(crate) use name_lock::{NameLock, folder_of};
+pub use net::Net;
 pub use open::OpenOptions;
 #[cfg(feature = "probe")]
 pub use probe::Probe;

@@ -47,6 +47,8 @@ pub enum Spec {
         /// The address on the target's bus.
         address: u64,
     },
+    /// `net:HOST:PORT`: memory on another host, which side `b` or rank 0 waits for at that address.
+    Net(super::net::Address),
     /// `cuda:N`: memory shared with a kernel on a GPU.
     Cuda(usize),
     /// `sim:`: the simulated fabric.
@@ -123,6 +125,7 @@ impl FromStr for Spec {
             "probe" => probe(rest).ok_or_else(|| {
                 wrong("probe:CHIP@ADDRESS, a multiple of 4 such as probe:Cortex-M4@0x20000000")
             }),
+            "net" => rest.parse().map(Self::Net),
             "cuda" => rest.parse().map(Self::Cuda).map_err(|_| wrong("cuda:N, such as cuda:0")),
             "sim" if rest.is_empty() => Ok(Self::Sim),
             "sim" => Err(wrong("sim: with nothing after it")),
@@ -145,6 +148,7 @@ impl fmt::Display for Spec {
             Self::Uio { device, map } => write!(f, "uio:{device}/{map}"),
             Self::Mem(address) => write!(f, "mem:{address:#x}"),
             Self::Probe { chip, address } => write!(f, "probe:{chip}@{address:#x}"),
+            Self::Net(address) => write!(f, "net:{address}"),
             Self::Cuda(gpu) => write!(f, "cuda:{gpu}"),
             Self::Sim => f.write_str("sim:"),
         }
@@ -163,6 +167,7 @@ mod tests {
             ("uio:3", "uio:3/0"),
             ("mem:0X8000_0000", "mem:0x80000000"),
             ("probe:nRF52840_xxAA@4096", "probe:nRF52840_xxAA@0x1000"),
+            ("NET:[::1]:7400", "net:[::1]:7400"),
             ("./pci:3", "./pci:3"),
         ] {
             let spec: Spec = text.parse().unwrap();
@@ -174,6 +179,7 @@ mod tests {
     fn a_malformed_name_is_never_taken_for_a_path() {
         let pci = ["pci:", "pci:03:00.0", "pci:03:00.0/6", "pci:03:20.0/0", "pci:../03:00.0/0"];
         let rest = ["uio:a", "uio:0/+1", "mem:", "mem:0x2", "probe:@0", "probe:chip", "probe:c@1"];
+        let net = ["net:", "net:host", "net::1", "net:a:0", "net:a:65536", "net:::1:7", "net:a b:1"];
         for text in pci.into_iter().chain(rest).chain(["ucx:host", "tcp://host:1"]) {
             assert_eq!(text.parse::<Spec>().unwrap_err().kind(), crate::ErrorKind::Usage, "{text}");
         }

@@ -12,6 +12,11 @@ pub trait Transport: Send {
     /// nothing.
     fn progress(&mut self) {}
 
+    /// Whether nothing arrives without [progress](Transport::progress), which then follows each poll.
+    fn needs_progress(&self) -> bool {
+        false
+    }
+
     /// Whether a peer's writes end a [sleep](Transport::sleep). If not, sleeps last 4 ms at most.
     fn wakes(&self) -> bool {
         false

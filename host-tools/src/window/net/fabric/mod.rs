@@ -8,4 +8,5 @@ mod library;
 mod provider;
 
 pub(crate) use endpoint::{Buffer, Card, Completion, Endpoint, Event, MOST_RUNS, Run, Target};
-pub(crate) use provider::{Provider, Traits};
+pub(crate) use library::Library;
+pub(crate) use provider::Provider;

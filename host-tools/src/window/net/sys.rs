@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-pub(super) use imp::{Bell, host_identity, memory_file};
+pub(super) use imp::{Bell, host_identity, memory_file, memory_file_number, open_memory_file};
 
 #[cfg(target_os = "linux")]
 mod imp {
@@ -10,19 +10,36 @@ mod imp {
     use std::fs::{self, File};
     use std::io::{self, Read, Write};
     use std::os::fd::{AsRawFd, FromRawFd};
-    use std::{ffi::c_int, time::Duration};
+    use std::os::unix::fs::MetadataExt;
+    use std::{ffi::c_int, path::Path, time::Duration};
 
     /// A new file in memory that only this user can open, and its path for other processes.
-    pub(in crate::net) fn memory_file(name: &str) -> io::Result<(File, String)> {
+    pub(crate) fn memory_file(name: &str) -> io::Result<(File, String)> {
         let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
         fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        with_path(file)
+    }
+
+    /// Like [`memory_file`], for the one at `path`. It opens nothing else.
+    pub(crate) fn open_memory_file(path: &str, name: &str) -> io::Result<(File, String)> {
+        memory_file_number(path.as_ref(), name).ok_or(io::ErrorKind::NotFound)?;
+        with_path(File::options().read(true).write(true).open(path)?)
+    }
+
+    /// The inode of the file at `path`, if that is in memory and called `name`.
+    pub(crate) fn memory_file_number(path: &Path, name: &str) -> Option<u64> {
+        let is_named = fs::read_link(path).ok()? == Path::new(&format!("/memfd:{name} (deleted)"));
+        is_named.then(|| Some(path.metadata().ok()?.ino()))?
+    }
+
+    fn with_path(file: File) -> io::Result<(File, String)> {
         let process = fs::read_link("/proc/self")?;
         let path = format!("/proc/{}/fd/{}", process.display(), file.as_raw_fd());
         Ok((file, path))
     }
 
     /// Text that is the same for processes that have one network and can open each other's files.
-    pub(in crate::net) fn host_identity() -> io::Result<String> {
+    pub(crate) fn host_identity() -> io::Result<String> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
         let space = |name| fs::read_link(format!("/proc/self/ns/{name}")).unwrap_or_default();
         let user = rustix::process::geteuid().as_raw();
@@ -31,10 +48,10 @@ mod imp {
 
     /// Lets one thread end the sleep of another.
     #[derive(Debug)]
-    pub(in crate::net) struct Bell(File);
+    pub(crate) struct Bell(File);
 
     impl Bell {
-        pub(in crate::net) fn new() -> io::Result<Self> {
+        pub(crate) fn new() -> io::Result<Self> {
             // SAFETY: it takes no pointers.
             match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
                 -1 => Err(io::Error::last_os_error()),
@@ -43,13 +60,13 @@ mod imp {
             }
         }
 
-        pub(in crate::net) fn ring(&self) {
+        pub(crate) fn ring(&self) {
             // This fails only if it has rung 2⁶⁴ times unheard.
             let _ = (&self.0).write(&1u64.to_ne_bytes());
         }
 
         /// Sleeps until it rings, `other` is readable, or `limit` has passed.
-        pub(in crate::net) fn sleep(&self, other: Option<c_int>, limit: Duration) {
+        pub(crate) fn sleep(&self, other: Option<c_int>, limit: Duration) {
             let entry = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
             let mut entries = [entry(self.0.as_raw_fd()), entry(other.unwrap_or(-1))];
             // SAFETY: zeros are a valid time, and the call touches only it and the two entries.
@@ -75,25 +92,33 @@ mod imp {
         Err(io::Error::new(io::ErrorKind::Unsupported, "a network needs Linux"))
     }
 
-    pub(in crate::net) fn memory_file(_: &str) -> io::Result<(File, String)> {
+    pub(crate) fn memory_file(_: &str) -> io::Result<(File, String)> {
         unsupported()
     }
 
-    pub(in crate::net) fn host_identity() -> io::Result<String> {
+    pub(crate) fn open_memory_file(_: &str, _: &str) -> io::Result<(File, String)> {
+        unsupported()
+    }
+
+    pub(crate) fn memory_file_number(_: &std::path::Path, _: &str) -> Option<u64> {
+        None
+    }
+
+    pub(crate) fn host_identity() -> io::Result<String> {
         unsupported()
     }
 
     #[derive(Debug)]
-    pub(in crate::net) struct Bell(());
+    pub(crate) struct Bell(());
 
     impl Bell {
-        pub(in crate::net) fn new() -> io::Result<Self> {
+        pub(crate) fn new() -> io::Result<Self> {
             unsupported()
         }
 
-        pub(in crate::net) fn ring(&self) {}
+        pub(crate) fn ring(&self) {}
 
-        pub(in crate::net) fn sleep(&self, _: Option<c_int>, limit: Duration) {
+        pub(crate) fn sleep(&self, _: Option<c_int>, limit: Duration) {
             std::thread::sleep(limit);
         }
     }

@@ -2,8 +2,7 @@
 
 use super::ffi::{self, fid, fid_av, fid_cq, fid_domain, fid_ep, fid_fabric, fid_mr};
 use super::provider::{Info, Provider, Traits};
-use crate::window::Mapped;
-use crate::window::Window;
+use crate::window::{Mapped, Window};
 use crate::{Error, ErrorKind, Result};
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, RandomState};

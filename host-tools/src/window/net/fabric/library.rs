@@ -6,7 +6,7 @@ use std::ffi::{CStr, OsString, c_int};
 use std::{env, sync::OnceLock};
 
 /// The functions that libfabric exports. It stays loaded for good.
-pub(super) struct Library {
+pub(crate) struct Library {
     pub getinfo: ffi::fi_getinfo,
     pub dupinfo: ffi::fi_dupinfo,
     pub freeinfo: ffi::fi_freeinfo,
@@ -16,7 +16,7 @@ pub(super) struct Library {
 }
 
 impl Library {
-    pub(super) fn get() -> Result<&'static Self> {
+    pub(crate) fn get() -> Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library, String>> = OnceLock::new();
         LIBRARY.get_or_init(Self::load).as_ref().map_err(|why| {
             let message = format!(

@@ -74,7 +74,6 @@ constants! {
     FI_MR_PROV_KEY: c_int = 1 << 6;
     FI_MR_ENDPOINT: c_int = 1 << 9;
     FI_SOCKADDR_IB: u32 = 4;
-    FI_ADDR_STR: u32 = 9;
     FI_EP_RDM: c_int = 3;
     FI_THREAD_DOMAIN: c_int = 3;
     FI_PROGRESS_MANUAL: c_int = 2;
