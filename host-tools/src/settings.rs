@@ -2,7 +2,7 @@
 
 use crate::window::net::meeting::{Kind, Request, Terms};
 use crate::window::net::{self, Address};
-use crate::window::{Memory, Backing, HostWindow, futex};
+use crate::window::{Backing, HostWindow, Memory, futex};
 use crate::{Backoff, Config, Layout, Protocol, WaitPolicy, hash::entropy, protocol::Choice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

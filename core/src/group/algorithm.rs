@@ -23,6 +23,9 @@ named! {
         Tree = "tree",
         /// An all-reduce as a direct reduce-scatter and then a direct all-gather.
         TwoShot = "two-shot",
+        /// Within each host first, so that data crosses the network once for each host that needs
+        /// it. `auto` picks it across hosts, and on one host it picks as `auto` does.
+        Hierarchical = "hierarchical",
     }
 }
 
@@ -55,16 +58,42 @@ impl Algorithm {
     pub const fn resolve(self, op: Op, size: usize, ranks: usize) -> Self {
         match self {
             _ if ranks < 2 || !self.serves(op) => Self::Direct,
-            Self::Auto => Self::choose(op, size, ranks),
+            Self::Auto | Self::Hierarchical => Self::choose(op, size, ranks),
             Self::Biring if ranks == 2 => Self::Ring,
             asked => asked,
         }
     }
 
+    /// Like [`Algorithm::resolve`], in a group that spans hosts, whose messages hold `message_size`.
+    pub(super) const fn resolve_across_hosts(
+        self,
+        op: Op,
+        size: usize,
+        ranks: usize,
+        message_size: usize,
+    ) -> Self {
+        let chooses = matches!(self, Self::Auto | Self::Hierarchical);
+        match op {
+            // A hop across a network takes longer than reducing the other half of a message.
+            Op::AllReduce if chooses && ranks == 2 && size <= message_size => Self::Direct,
+            Op::AllGather | Op::Broadcast | Op::Barrier if chooses && ranks > 2 => {
+                Self::Hierarchical
+            }
+            _ if chooses && ranks > 2 && op.reduces() => Self::Hierarchical,
+            _ => self.resolve(op, size, ranks),
+        }
+    }
+
+    /// Whether a rank hears of some peers only through others.
+    #[inline]
+    pub(super) const fn relays(self) -> bool {
+        matches!(self, Self::Tree | Self::Hierarchical)
+    }
+
     /// Like [`Algorithm::resolve`], in a group where some rank lacks the format's extensions. There
     /// `auto` must choose just as that rank does.
     pub(super) const fn resolve_basic(self, op: Op, size: usize, ranks: usize) -> Self {
-        if !matches!(self, Self::Auto) {
+        if !matches!(self, Self::Auto | Self::Hierarchical) {
             return self.resolve(op, size, ranks);
         }
         let direct = match op {
@@ -88,7 +117,7 @@ impl Algorithm {
                 !matches!(self, Self::TwoShot)
             }
             Op::Barrier | Op::SendRecv | Op::Gather | Op::Scatter => {
-                matches!(self, Self::Auto | Self::Tree)
+                matches!(self, Self::Auto | Self::Tree | Self::Hierarchical)
             }
             _ => false,
         }

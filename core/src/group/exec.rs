@@ -5,7 +5,7 @@ use super::mesh::{Operation, Outcome, SCRATCH};
 use super::plan::{Method, Plan};
 use super::reducer::Reducer;
 use super::schedule::{self, Buffer, Schedule, Span, Step};
-use super::{Algorithm, Call, Collective, Error, Group, Reduction, Watch};
+use super::{Algorithm, Call, Collective, Error, Group, Op, Reduction, Watch};
 use crate::protocol::Choice;
 use crate::window::{Window, tuned::copy_private};
 
@@ -19,7 +19,9 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     ) -> Result<(), Error<W::Error>> {
         let method = self.method(&mut collective);
         let plan = Plan::new(collective.shape(), method, self.rank(), self.ranks());
-        let plan = plan.map_err(|argument| self.member.refuse(collective.op, argument))?;
+        let mut plan = plan.map_err(|argument| self.member.refuse(collective.op, argument))?;
+        let (hosts, scratch) = self.spread.parts().unzip();
+        plan.hosts = hosts.filter(|_| plan.algorithm == Algorithm::Hierarchical);
 
         let count = if plan.op.is_pairwise() { 0 } else { plan.count as u64 };
         let reduction = collective.reducer.map_or(Reduction::Sum, |reducer| reducer.reduction);
@@ -33,14 +35,14 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
                 (plan.outgoing(peer.rank).len(), plan.incoming(peer.rank).len())
             });
         }
-        if plan.algorithm == Algorithm::Tree {
+        if plan.algorithm.relays() {
             operation.relay(|rank| schedule::is_partner(&plan, rank));
         }
 
         let element_size = collective.element.size();
         let mut memory = Memory {
             io: collective.io,
-            scratch: &mut self.scratch.0,
+            scratch: scratch.unwrap_or(&mut self.scratch.0),
             element_size,
             partial_size: collective.reducer.map_or(element_size, |reducer| reducer.partial_size()),
         };
@@ -54,10 +56,7 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     fn method(&self, collective: &mut Collective<'_>) -> Method {
         let Collective { op, element, algorithm: asked, .. } = *collective;
         let size = collective.shape().count() * element.size();
-        let algorithm = match self.member.extended {
-            true => asked.resolve(op, size, self.ranks()),
-            false => asked.resolve_basic(op, size, self.ranks()),
-        };
+        let algorithm = self.resolve(asked, op, size);
         collective.reducer = collective.reducer.map(|reducer| self.widen(reducer, asked));
         let partial_size = collective.reducer.map_or(element.size(), |r| r.partial_size());
         // Sizes are powers of two, and a division would show in the time of a short operation.
@@ -66,7 +65,21 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
             algorithm,
             wide: partial_size != element.size(),
             message_len: self.member.message_size >> shift,
-            scratch_len: SCRATCH >> shift,
+            scratch_len: self.spread.scratch_size().unwrap_or(SCRATCH) >> shift,
+        }
+    }
+
+    /// Like [`Algorithm::resolve`], for this very group.
+    #[doc(hidden)]
+    #[inline]
+    pub fn resolve(&self, asked: Algorithm, op: Op, size: usize) -> Algorithm {
+        let ranks = self.ranks();
+        match self.member.extended {
+            true if self.spans_hosts() => {
+                asked.resolve_across_hosts(op, size, ranks, self.member.message_size)
+            }
+            true => asked.resolve(op, size, ranks),
+            false => asked.resolve_basic(op, size, ranks),
         }
     }
 

@@ -85,10 +85,14 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         let count = collective.shape().count();
         let size = count * element.size();
         let exchange = Exchange::of(collective, size, member.rank)?;
+        let runs = match self.spread.scratch_size() {
+            None => algorithm.resolve(op, size, 2),
+            Some(_) => algorithm.resolve_across_hosts(op, size, 2, member.message_size),
+        };
         if exchange.len > member.message_size
             || !matches!(member.phase, Phase::Idle)
             || member.refused.count != 0
-            || algorithm.resolve(op, size, 2) != Algorithm::Direct
+            || runs != Algorithm::Direct
         {
             return None;
         }

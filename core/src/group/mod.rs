@@ -53,6 +53,7 @@ mod error;
 mod exec;
 mod experts;
 mod fast_path;
+mod hosts;
 mod layout;
 mod lla2a;
 mod mesh;
@@ -97,6 +98,7 @@ pub struct Group<W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {
     layout: Layout,
     peers: List<Peer<W, P>, N>,
     scratch: Aligned<SCRATCH>,
+    spread: hosts::Spread,
     dispatches: experts::History,
 }
 
@@ -125,6 +127,22 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     #[doc(hidden)]
     pub fn payload_sent(&self) -> u64 {
         self.member.payload
+    }
+
+    /// Whether its ranks are on several hosts.
+    #[doc(hidden)]
+    pub fn spans_hosts(&self) -> bool {
+        self.spread.scratch_size().is_some()
+    }
+
+    /// Says that ranks with equal `labels` share a host. Every rank must say the same, before its
+    /// first operation.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    pub fn set_hosts(&mut self, labels: &[u8]) {
+        if labels.len() == self.ranks() {
+            self.spread = hosts::Spread::new(labels, self.member.message_size.max(SCRATCH));
+        }
     }
 
     /// Runs `collective`, passing the time as `watch` says.

@@ -1,7 +1,7 @@
 //! Checks a collective's arguments, and works out which elements go to and come from each rank.
 
 use super::collective::{Parts, Peers};
-use super::{Algorithm, Argument, Op, part};
+use super::{Algorithm, Argument, Op, hosts::Hosts, part};
 use core::ops::Range;
 
 const SEND: &str = "the send buffer's length";
@@ -54,6 +54,8 @@ pub(super) struct Plan<'a> {
     pub own_part: Range<usize>,
     recv_len: usize,
     pub algorithm: Algorithm,
+    /// Where the ranks are, if the algorithm is hierarchical.
+    pub hosts: Option<&'a Hosts>,
     pub wide: bool,
     pub message_len: usize,
     pub scratch_len: usize,
@@ -91,6 +93,7 @@ impl<'a> Plan<'a> {
             own_part,
             recv_len,
             algorithm,
+            hosts: None,
             wide,
             message_len,
             scratch_len,

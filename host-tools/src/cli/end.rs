@@ -5,7 +5,7 @@ use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
-use dataflag::window::{AnyWindow, HostWindow, Window};
+use dataflag::window::{AnyWindow, HostWindow, Window, net};
 use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side, WaitPolicy};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::time::Duration;
@@ -82,7 +82,10 @@ impl EndArgs {
             let guarantees = self.guarantees.of_file();
             options.clone().configure(|config| config.guarantees(guarantees)).create(path)?;
         }
-        let (window, peer) = self.window.open(false)?;
+        let (window, peer) = match self.window.address()? {
+            Some(address) => self.meet(&options, &address, side, waiter)?,
+            None => self.window.open(false)?,
+        };
         if !self.has_served {
             self.check_header(&window, peer.is_some())?;
             if let Some(peer) = &peer {
@@ -112,6 +115,23 @@ impl EndArgs {
             #[allow(unreachable_patterns)]
             (window, None) => attached(options.attach(window, side)?, waiter, session),
         }
+    }
+
+    /// Meets the peer on a network, and gives this end's inbox and the peer's.
+    fn meet(
+        &self,
+        options: &Options,
+        address: &net::Address,
+        side: Side,
+        waiter: &Waiter,
+    ) -> Result<(AnyWindow, Option<AnyWindow>)> {
+        let guarantees = self.guarantees.over(net::GUARANTEES);
+        let options = options.clone().configure(|config| config.guarantees(guarantees));
+        waiter.bar.set_message(format!("waiting for side {} at {address}", side.other()));
+        let (inbox, peer) =
+            options.timeout(self.timeout.unwrap_or(Duration::MAX)).meet(address, side)?;
+        waiter.bar.set_message("");
+        Ok((AnyWindow::Net(inbox), Some(AnyWindow::Net(peer))))
     }
 
     /// Refuses memory that is no link, unless it is blank and firmware may yet format it.

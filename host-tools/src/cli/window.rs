@@ -4,16 +4,17 @@ use crate::error::bail;
 use crate::{files, parse};
 use anyhow::Result;
 use dataflag::Side;
-use dataflag::core::{Error as CoreError, HeaderError, group, link::Header};
+use dataflag::core::{Error as CoreError, HeaderError, group, link::Header, link::Status};
 use dataflag::inspect::Inspector;
 use dataflag::window::{Access, AnyWindow, Guarantees, Memory, OpenOptions, Order, Spec, Window};
+use dataflag::window::{Mapped, net, net::Address};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct WindowArgs {
-    /// The memory: PATH, pci:03:00.0/2[,wc], uio:0/1, mem:0x80000000 or probe:CHIP@0x20000000
+    /// The memory: PATH, pci:03:00.0/2[,wc], uio:0/1, mem:0x80000000, probe:CHIP@0x20000000 or net:HOST:PORT
     pub window: Spec,
     /// Where the link starts in the window
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<u64>, help_heading = "Window")]
@@ -27,6 +28,9 @@ pub(crate) struct WindowArgs {
     /// Where the peer's inbox starts in its window
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<u64>, requires = "peer_window", help_heading = "Window")]
     pub peer_offset: Option<u64>,
+    /// libfabric's provider for net:, such as tcp, verbs, efa or cxi [default: the best]
+    #[arg(long, value_name = "NAME", help_heading = "Window")]
+    provider: Option<String>,
     /// Which debug probe, if there are several: VID:PID or VID:PID:SERIAL
     #[arg(long, value_name = "SELECTOR", help_heading = "Window")]
     probe: Option<String>,
@@ -49,6 +53,16 @@ impl WindowArgs {
             }
             _ => None,
         }
+    }
+
+    /// Where to meet the peer, if the window is on a network.
+    pub(crate) fn address(&self) -> Result<Option<Address>> {
+        let address = address(Some(&self.window), self.provider.as_deref())?;
+        let is_part = self.offset.is_some() || self.size.is_some() || self.peer_window.is_some();
+        if address.is_some() && is_part {
+            bail!(Usage, "--offset, --size and --peer-window do not go with a net: window");
+        }
+        Ok(address)
     }
 
     /// The window, and the peer's if it has one of its own.
@@ -78,6 +92,9 @@ impl WindowArgs {
         needed: Option<usize>,
         read_only: bool,
     ) -> Result<(AnyWindow, Option<AnyWindow>)> {
+        if let Some(address) = self.address()?.filter(|_| read_only) {
+            return Ok((AnyWindow::File(memory_of(&address)?), None));
+        }
         let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
         if tuned && !self.specs().any(|spec| matches!(spec, Spec::Probe { .. })) {
             bail!(Usage, "--probe, --ap and --speed need a probe:CHIP@ADDRESS window");
@@ -143,6 +160,34 @@ impl WindowArgs {
             Err(_) => group::Header::read(&front).map_or(FRONT, |group| group.layout.window_size()),
         })
     }
+}
+
+/// The address of a `net:` window, with the `provider` that the user has named.
+pub(crate) fn address(window: Option<&Spec>, provider: Option<&str>) -> Result<Option<Address>> {
+    match (window, provider) {
+        (Some(Spec::Net(address)), _) => {
+            Ok(Some(provider.into_iter().fold(address.clone(), Address::provider)))
+        }
+        (_, None) => Ok(None),
+        (_, Some(_)) => bail!(Usage, "--provider needs a net:HOST:PORT window"),
+    }
+}
+
+/// What this host holds of the link or group that met at `address`. Of a link, that is one inbox.
+fn memory_of(address: &Address) -> Result<Mapped> {
+    let files = net::files_of(address);
+    let Some(path) = files.first() else {
+        bail!(Io, "no process of yours on this host has met at net:{address}");
+    };
+    for other in &files[1..] {
+        crate::output::say(format_args!("this host has more that met there: {}", other.display()));
+    }
+    let window = Mapped::open_part(path, &OpenOptions::new().read_only())?;
+    let Ok(header) = Header::read(&window) else { return Ok(window) };
+    let size = header.layout.inbox_size();
+    let mut inboxes = [0, size].into_iter().filter_map(|offset| window.part(offset, size));
+    let own = inboxes.find(|inbox| Status::read(inbox).is_ok_and(|status| status.terms.is_some()));
+    Ok(own.unwrap_or(window))
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]

@@ -2,9 +2,10 @@
 
 use super::temporary::{self, Temporary};
 use super::{Group, Options};
+use crate::window::Net;
 use crate::{Error, ErrorKind, Protocol, Result, launcher::Launch};
 
-impl Group {
+impl Group<Net> {
     /// Joins the job of mpirun, torchrun or srun, as [`Options::join_env`] does by default.
     ///
     /// ```no_run
@@ -20,8 +21,13 @@ impl Group {
 impl Options {
     /// Joins with the rank, size and job that mpirun, torchrun or srun has put in the environment.
     ///
-    /// The window is a private file in `/dev/shm`, or in `$DATAFLAG_DIR`, which is unlinked once all
-    /// ranks have joined. A barrier shows that they have, and is the group's operation 1.
+    /// A job that spans hosts [meets](Options::join_at) at `$DATAFLAG_ADDR`, given as `HOST:PORT`, or
+    /// else at an address that follows from the launcher's variables.
+    ///
+    /// On one host, and without that variable, no port is opened. The window is a private file in
+    /// `/dev/shm`, or in `$DATAFLAG_DIR`, which is unlinked once all ranks have joined.
+    ///
+    /// A barrier shows that they have, and is the group's operation 1.
     ///
     /// Each call gives a new group. Calls that threads make at the same time need a different
     /// [`Options::job`] each, which is added to the launcher's.
@@ -29,16 +35,15 @@ impl Options {
     /// # Errors
     ///
     /// [`ErrorKind::Usage`] if no launcher's variables are set, if they are malformed or name no
-    /// job, or if the job spans several hosts.
-    pub fn join_env(&self) -> Result<Group> {
-        let Launch { rank, ranks, job, several_hosts } = Launch::from_env()?;
-        if let Some(variable) = several_hosts {
-            let message = format!(
-                "this job of {ranks} ranks spans several hosts ({variable}), and a group needs \
-                 all its ranks on one"
-            );
-            return Err(Error::new(ErrorKind::Usage, message));
+    /// job, or if the job spans hosts and they give no address.
+    pub fn join_env(&self) -> Result<Group<Net>> {
+        let launch = Launch::from_env()?;
+        if let Some(address) = launch.address()? {
+            let options = self.clone().job(format!("{} {}", launch.job_across_hosts(), self.job));
+            let mut group = options.join_at(&address, launch.rank, launch.ranks)?;
+            return group.barrier().map(|()| group);
         }
+        let Launch { rank, ranks, job, .. } = launch;
         if job.is_none() && self.job == 0 {
             let message = "the environment gives a rank but names no job: set MASTER_PORT, to the \
                            same value in every rank";
@@ -46,7 +51,7 @@ impl Options {
         }
         let options = self.clone().job(format!("{} {}", job.unwrap_or_default(), self.job));
         let mut window = Temporary::new(&temporary::default_folder(), &options);
-        let mut group = window.claim::<Protocol>(&options, rank, ranks)?.join(&options)?;
+        let mut group = window.claim::<Net, Protocol>(&options, rank, ranks)?.join(&options)?;
         let all_joined = group.barrier();
         // After a failure, this ends the wait of any rank that is still joining.
         window.unlink();

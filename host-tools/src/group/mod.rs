@@ -1,4 +1,4 @@
-//! Collectives among processes, over one mapped file.
+//! Collectives among processes: over one mapped file, or across hosts.
 //!
 //! ```
 //! use dataflag::group::{Buffers, Group, Reduction};
@@ -21,7 +21,7 @@
 //! ```
 //!
 //! [`Group`] blocks and notices a dead rank. [`Group::from_env`] joins under mpirun, torchrun or
-//! srun, [`Group::split`] makes sub-groups, and a [`Worker`] runs operations in the background.
+//! srun, and [`Options::join_at`] at an address, on one host or many. [`Group::split`] makes sub-groups, and a [`Worker`] runs operations in the background.
 //! [`local`] runs all ranks on one thread, for the
 //! simulated fabric. [`inspect`](crate::inspect) says why a group is stuck. The
 //! [core](dataflag_core::group) has the calls that never block.
@@ -30,12 +30,15 @@ mod experts;
 mod join;
 mod launched;
 pub mod local;
+mod net;
 mod options;
 mod split;
 mod temporary;
 mod watch;
 mod worker;
 
+#[doc(hidden)]
+pub use crate::launcher::Launch;
 pub use dataflag_core::group::{
     Algorithm, Argument, Buffers, Call, Cause, Collective, Dispatch, Element, Failure, Float,
     Layout, Op, Origin, Reduction, Routing, Type, UnknownName, bf16, f16, part,
@@ -103,6 +106,12 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
     #[doc(hidden)]
     pub fn payload_sent(&self) -> u64 {
         self.group.payload_sent()
+    }
+
+    /// The algorithm that runs here if `asked` is asked for `op` on `size` bytes.
+    #[doc(hidden)]
+    pub fn resolve(&self, asked: Algorithm, op: Op, size: usize) -> Algorithm {
+        self.group.resolve(asked, op, size)
     }
 
     /// Runs any collective, with the algorithm that it names.

@@ -31,12 +31,12 @@ impl Temporary {
     }
 
     /// Creates the window unless another rank has, and claims `rank` in it.
-    pub(super) fn claim<P: Choice>(
+    pub(super) fn claim<W: HostWindow + From<Mapped>, P: Choice>(
         &mut self,
         options: &Options,
         rank: usize,
         ranks: usize,
-    ) -> Result<Claimed<Mapped>> {
+    ) -> Result<Claimed<W>> {
         let layout = join::new_layout::<P>(options, rank, ranks)?;
         if rank == 0 {
             remove_leftovers(crate::window::folder_of(&self.path));
@@ -53,7 +53,7 @@ impl Temporary {
         }
         let window = join::open(&self.path)?;
         let file = window.backing();
-        let claimed = Claimed::new(options, window, rank, ranks)?;
+        let claimed = Claimed::new(options, window.into(), rank, ranks)?;
         self.file = file;
         Ok(claimed)
     }

@@ -66,6 +66,10 @@ impl<W: HostWindow> Watcher<W> {
         Some(())
     }
 
+    pub(super) fn set_timeout(&mut self, timeout: Option<std::time::Duration>) {
+        self.backoff.set_timeout(timeout);
+    }
+
     pub(super) fn window(&self) -> &W {
         &self.window
     }

@@ -1,10 +1,10 @@
 //! Links between hosts.
 
 use super::{Options, Receiver, Sender};
+use crate::window::Window;
 use crate::window::net::meeting::{Kind, Meeting};
 use crate::window::net::setup::{self, Inboxes};
 use crate::window::net::{Address, Net};
-use crate::window::Window;
 use crate::{Error, ErrorKind, Result, Side};
 use dataflag_core::link;
 
@@ -38,14 +38,16 @@ impl Options {
         let crate::Layout { cache_line, epoch_bits, start_epoch, .. } = self.layout();
         let rest = format!("lines of {cache_line} B, {epoch_bits}-bit epochs from {start_epoch}");
         request.terms.set("layout", Some(rest));
-        let meeting = Meeting::gather(request, None)?;
+        let mut meeting = Meeting::gather(request, None)?;
 
         let layout = self.settings.adopting(&meeting.request.terms).shape(self.layout());
         self.settings.check_for_network(&layout)?;
         let size = layout.inbox_size();
         let format = |window: &_| Ok(link::format(window, &layout)?);
         let inboxes = Inboxes { size, link: layout, link_offset: &|_, _| 0, format: &format };
-        let window = setup::connect(meeting, &inboxes)?;
+        let place = setup::find_hosts(&mut meeting)?;
+        let window = setup::connect(&mut meeting, place, &inboxes)?;
+        setup::adjourn(meeting, &window);
         let inbox = |side: Side| window.part(side as usize * size, size);
         let inboxes = inbox(side).zip(inbox(side.other()));
         inboxes.ok_or_else(|| Error::new(ErrorKind::Io, "the window is too short"))

@@ -25,7 +25,7 @@ mod report;
 pub use dataflag_core::qualify::Promise;
 pub use report::{Direction, Report, Trial};
 
-use crate::window::{Backing, Claim, Guarantees, HostWindow};
+use crate::window::{Backing, Claim, Guarantees, HostWindow, Polling, Transport};
 use crate::{Error, ErrorKind, Result, Side};
 use dataflag_core::link::{Header, Status};
 use dataflag_core::qualify::{Peer, Tally, Test, Tester};
@@ -127,19 +127,35 @@ impl<W: HostWindow> End<W> {
         Ok(!firmware && !file.claim(self.side.other() as u8)?.is_locked()?)
     }
 
+    fn transport(&self) -> Box<dyn Transport> {
+        self.inbox.transport().unwrap_or(Box::new(Polling))
+    }
+
     /// Waits up to `timeout` for the other end to lead, and takes part until it has finished.
     pub fn serve(self, timeout: Option<Duration>) -> Result<()> {
+        let mut transport = self.transport();
+        let leader = self.side.other();
         let mut peer = Peer::new(self.inbox, self.outbox);
+        let mut has_begun = false;
+        let mut step = || {
+            transport.progress();
+            let is_gone = transport.is_gone(leader as usize);
+            let is_testing = peer.step().map_err(Into::into)?;
+            has_begun |= is_testing;
+            match is_gone && (is_testing || !has_begun) {
+                true => Err(Error::new(ErrorKind::Peer, format!("side {leader} is gone"))),
+                false => Ok(is_testing),
+            }
+        };
         let start = Instant::now();
-        while !peer.step().map_err(Into::into)? {
+        while !step()? {
             if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
-                let message =
-                    format!("timed out waiting for side {} to qualify", self.side.other());
+                let message = format!("timed out waiting for side {leader} to qualify");
                 return Err(Error::new(ErrorKind::Peer, message));
             }
             sleep(POLL_PAUSE);
         }
-        while peer.step().map_err(Into::into)? {}
+        while step()? {}
         Ok(())
     }
 
@@ -162,15 +178,27 @@ impl<W: HostWindow> End<W> {
         };
         let (own, peer) = (self.side, self.side.other());
         let outbound = stated(self.outbox.guarantees(), firmware.map(|terms| terms.inbound()));
-        let inbound = stated(self.inbox.guarantees(), firmware.map(|terms| terms.outbound()));
+        // An inbox on a network is plain memory, and it is the way there that tears.
+        let own_view = match self.outbox.guarantees() {
+            way if way.tears() => way,
+            _ => self.inbox.guarantees(),
+        };
+        let inbound = stated(own_view, firmware.map(|terms| terms.outbound()));
         let mut report = Report::new(vec![
             Direction::new(format!("{own} to {peer}"), outbound, Vec::new()),
             Direction::new(format!("{peer} to {own}"), inbound, Vec::new()),
         ]);
 
+        let transport = self.transport();
         let tester = Tester::new(self.inbox, self.outbox, crate::hash::entropy() as u16);
-        let mut leader =
-            Leader { tester: tester.map_err(Into::into)?, options, peer, progress, done: 0 };
+        let mut leader = Leader {
+            tester: tester.map_err(Into::into)?,
+            transport,
+            options,
+            peer,
+            progress,
+            done: 0,
+        };
         let tested = leader.run_all(&mut report);
         let finished = leader.tester.finish().map_err(Into::into);
         tested.and(finished).map(|()| report)
@@ -180,6 +208,7 @@ impl<W: HostWindow> End<W> {
 /// The end that leads the tests.
 struct Leader<'a, W, F> {
     tester: Tester<W>,
+    transport: Box<dyn Transport>,
     options: &'a Options,
     peer: Side,
     progress: F,
@@ -227,6 +256,7 @@ impl<W: HostWindow, F: FnMut(usize, usize) -> bool> Leader<'_, W, F> {
         self.answer(LOST)?;
         let start = Instant::now();
         loop {
+            self.transport.progress();
             self.tester.step().map_err(Into::into)?;
             if start.elapsed() >= time {
                 self.tester.stop().map_err(Into::into)?;
@@ -239,6 +269,7 @@ impl<W: HostWindow, F: FnMut(usize, usize) -> bool> Leader<'_, W, F> {
     fn answer(&mut self, complaint: &str) -> Result<Tally> {
         let start = Instant::now();
         loop {
+            self.transport.progress();
             let late = start.elapsed() >= self.options.timeout;
             match self.tester.answer().map_err(Into::into)? {
                 Some(tally) => return Ok(tally),

@@ -179,8 +179,9 @@ mod tests {
     fn a_malformed_name_is_never_taken_for_a_path() {
         let pci = ["pci:", "pci:03:00.0", "pci:03:00.0/6", "pci:03:20.0/0", "pci:../03:00.0/0"];
         let rest = ["uio:a", "uio:0/+1", "mem:", "mem:0x2", "probe:@0", "probe:chip", "probe:c@1"];
-        let net = ["net:", "net:host", "net::1", "net:a:0", "net:a:65536", "net:::1:7", "net:a b:1"];
-        for text in pci.into_iter().chain(rest).chain(["ucx:host", "tcp://host:1"]) {
+        let net =
+            ["net:", "net:host", "net::1", "net:a:0", "net:a:65536", "net:::1:7", "net:a b:1"];
+        for text in pci.into_iter().chain(rest).chain(net).chain(["ucx:host", "tcp://host:1"]) {
             assert_eq!(text.parse::<Spec>().unwrap_err().kind(), crate::ErrorKind::Usage, "{text}");
         }
     }

@@ -108,6 +108,7 @@ impl AnyWindow {
             return Err(Error::new(ErrorKind::Io, message));
         }
         let base = match self {
+            Self::Net(_) => return Err(Error::usage("a network takes puts only")),
             Self::File(file) => file.as_ptr().addr(),
             Self::Memory(memory) => memory.as_ptr().addr(),
             #[cfg(feature = "probe")]

@@ -283,6 +283,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             },
             layout,
             scratch: Aligned([0; SCRATCH]),
+            spread: Default::default(),
             dispatches: Default::default(),
         }
     }

@@ -6,7 +6,7 @@
 use super::{Buffer, Schedule, Span, Step, is_partner};
 use crate::group::collective::{Parts, Peers};
 use crate::group::plan::{Method, Plan, Shape};
-use crate::group::{Algorithm, Layout, Op, part};
+use crate::group::{Algorithm, Layout, Op, hosts::Hosts, part};
 use core::ops::Range;
 use std::{collections::VecDeque, vec, vec::Vec};
 
@@ -60,6 +60,8 @@ struct Link {
     messages: VecDeque<Message>,
     call_sent: bool,
     call_received: bool,
+    /// The elements that it has ever carried.
+    carried: usize,
 }
 
 struct Rank<'a> {
@@ -118,6 +120,7 @@ impl Rank<'_> {
             Some(span) => message.data[..len].copy_from_slice(self.buffer(span)),
             None => link.call_sent = true,
         }
+        link.carried += len;
         link.messages.push_back(message);
         links.moves += 1;
         true
@@ -322,11 +325,12 @@ impl Case {
     }
 
     /// Checks that all ranks finish, none before all have called, and with the right results.
-    fn check(&self, links: &mut Links) {
+    fn check(&self, links: &mut Links, hosts: Option<&Hosts>) {
         let Self { algorithm, wide, .. } = *self;
         let method = Method { algorithm, wide, message_len: MESSAGE_LEN, scratch_len: SCRATCH_LEN };
         let plan = |rank| Plan::new(self.shape(rank), method, rank, self.ranks).unwrap();
-        let plans: Vec<_> = (0..self.ranks).map(plan).collect();
+        let mut plans: Vec<_> = (0..self.ranks).map(plan).collect();
+        plans.iter_mut().for_each(|plan| plan.hosts = hosts);
         let mut ranks: Vec<_> = plans.iter().map(|plan| self.rank(plan)).collect();
         while ranks.iter().any(|rank| rank.step.is_some()) {
             let before = links.moves;
@@ -387,7 +391,7 @@ fn check_all(ranks: usize, counts: impl Fn(Op, Algorithm) -> Vec<usize>, variant
             let wide = variant & 1 == 1 && op.reduces() && ranks > 1 && may_widen;
             let in_place = variant & 2 == 2 && (op != Op::AllToAll || count % ranks == 0);
             let root = mix(variant as u32) as usize % ranks;
-            Case { op, algorithm, ranks, count, root, wide, in_place }.check(links);
+            Case { op, algorithm, ranks, count, root, wide, in_place }.check(links, None);
         }
     }
 }
@@ -413,5 +417,50 @@ fn every_schedule_is_right_at_every_size() {
             _ => vec![ranks + 3],
         };
         check_all(ranks, counts, ranks..ranks + 1);
+    }
+}
+
+/// Checks the hierarchical schedules on ranks with these host `labels`, and what crosses the network.
+fn check_hierarchy(labels: &[u8], counts: &[usize], variants: Range<usize>) {
+    let (hosts, ranks) = (Hosts::new(labels), labels.len());
+    let algorithm = Algorithm::Hierarchical;
+    let serves = |op: &&Op| Algorithm::Auto.resolve_across_hosts(**op, 0, 3, 0) == algorithm;
+    for &op in Op::ALL.iter().filter(serves) {
+        for &count in if op == Op::Barrier { &[0] } else { counts } {
+            for variant in variants.clone() {
+                let links = vec![Link::default(); ranks * ranks];
+                let links = &mut Links { ranks, links, moves: 0 };
+                let root = if op.has_root() { mix(variant as u32) as usize % ranks } else { 0 };
+                let (wide, in_place) = (variant & 1 == 1 && op.reduces(), variant & 2 == 2);
+                let case = Case { op, algorithm, ranks, count, root, wide, in_place };
+                case.check(links, Some(&hosts));
+
+                let crosses = |index: usize| labels[index / ranks] != labels[index % ranks];
+                let crossing = links.links.iter().enumerate().filter(|(index, _)| crosses(*index));
+                let crossed: usize = crossing.map(|(_, link)| link.carried).sum();
+                let ways = if op == Op::AllReduce { 2 } else { 1 };
+                assert_eq!(crossed, ways * count * (hosts.count - 1), "{case:?} on {labels:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn across_hosts_each_element_crosses_once_a_host_wherever_the_ranks_are() {
+    for ranks in 3..=12 {
+        for hosts in 2..=ranks {
+            let in_blocks: Vec<_> = (0..ranks).map(|rank| (rank * hosts / ranks) as u8).collect();
+            let in_turn: Vec<_> = (0..ranks).map(|rank| (rank % hosts) as u8).collect();
+            let lopsided: Vec<_> = (0..ranks).map(|rank| (ranks - rank).min(hosts) as u8).collect();
+            for labels in [in_blocks, in_turn, lopsided] {
+                check_hierarchy(&labels, &[0, 1, ranks, 16 * ranks - 1], 0..4);
+                // Only so many make an all-reduce give every rank a part.
+                check_hierarchy(&labels, &[4096 / hosts + 5], ranks + hosts..ranks + hosts + 1);
+            }
+        }
+    }
+    for each in [1, 8, 255] {
+        let labels: Vec<_> = (0..Layout::MAX_RANKS).map(|rank| (rank / each) as u8).collect();
+        check_hierarchy(&labels, &[300], each..each + 1);
     }
 }

@@ -9,6 +9,7 @@ mod chain;
 mod check;
 mod direct;
 mod doubling;
+mod hierarchy;
 mod ring;
 mod tree;
 mod two_shot;
@@ -132,7 +133,7 @@ impl<'a> Schedule<'a> {
             (Algorithm::TwoShot, _) => two_shot::loops(plan),
             (Algorithm::Tree, Op::Broadcast | Op::Reduce) => tree::loops(plan),
             (Algorithm::Tree, op) if !op.is_pairwise() => doubling::loops(plan),
-            _ => direct::loops(plan),
+            _ => plan.hosts.map_or_else(|| direct::loops(plan), |it| hierarchy::loops(plan, it)),
         };
         Self { plan, loops, slice: 0, round: 0, steps: Steps::default(), agreeing: false }
     }
@@ -159,8 +160,8 @@ impl Iterator for Schedule<'_> {
                 return None;
             } else {
                 self.agreeing = true;
-                if ends_with_barrier(self.plan) {
-                    self.loops = doubling::barrier(self.plan);
+                if let Some(barrier) = final_barrier(self.plan) {
+                    self.loops = barrier;
                     self.slice = 0;
                 }
                 return Some(Step::Agree);
@@ -177,11 +178,18 @@ pub(super) fn is_partner(plan: &Plan<'_>, peer: usize) -> bool {
         (Algorithm::Tree, op) => {
             op.is_pairwise() && !(plan.outgoing(peer).is_empty() && plan.incoming(peer).is_empty())
         }
-        _ => true,
+        _ => plan.hosts.is_none_or(|hosts| hierarchy::is_partner(plan, hosts, peer)),
     }
 }
 
-/// Whether the data leaves a rank without word from some others, which a barrier then brings.
-fn ends_with_barrier(plan: &Plan<'_>) -> bool {
-    plan.algorithm == Algorithm::Tree && (plan.op.has_root() || plan.op.is_pairwise())
+/// The barrier that follows data which leaves a rank without word from some others.
+#[inline]
+fn final_barrier(plan: &Plan<'_>) -> Option<Loops> {
+    match plan.algorithm {
+        Algorithm::Tree if plan.op.has_root() || plan.op.is_pairwise() => {
+            Some(doubling::barrier(plan))
+        }
+        Algorithm::Hierarchical if hierarchy::needs_barrier(plan) => Some(hierarchy::barrier(plan)),
+        _ => None,
+    }
 }

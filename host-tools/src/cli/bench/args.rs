@@ -5,7 +5,7 @@ use crate::error::{bail, usage};
 use crate::{measure::record::Effort, parse, ranks::RankArgs, window::GuaranteeArgs};
 use anyhow::Result;
 use dataflag::Protocol;
-use dataflag::group::{Algorithm, Reduction, Type};
+use dataflag::group::{Algorithm, Launch, Reduction, Type};
 use dataflag::window::{Guarantees, Spec};
 use std::{path::PathBuf, time::Duration};
 
@@ -78,9 +78,12 @@ pub(crate) struct Args {
     pub collective: CollectiveArgs,
     #[command(flatten)]
     pub moe: MoeArgs,
-    /// A file to make, cuda:N, or sim: for counts in place of times [default: a temporary file]
+    /// A file to make, net:HOST:PORT, cuda:N, or sim: for counts in place of times [default: a temporary file]
     #[arg(long, help_heading = "Window")]
     pub window: Option<Spec>,
+    /// libfabric's provider for net:, such as tcp, verbs, efa or cxi [default: the best]
+    #[arg(long, value_name = "NAME", help_heading = "Window")]
+    pub provider: Option<String>,
     #[command(flatten)]
     pub guarantees: GuaranteeArgs,
     #[command(flatten)]
@@ -104,7 +107,7 @@ pub(crate) struct CollectiveArgs {
     /// The root of broadcast, reduce, gather and scatter, or all
     #[arg(short = 'r', long, value_name = "RANK", default_value = "0", value_parser = or_all::<usize>)]
     pub root: OrAll<usize>,
-    /// auto, direct, ring, biring, tree or two-shot
+    /// auto, direct, ring, biring, tree, two-shot or hierarchical
     #[arg(long, default_value = "auto")]
     pub algo: Algorithm,
     /// Add columns: the algorithm, counted wire bytes, and the busiest link's rate in one direction
@@ -157,7 +160,25 @@ pub(crate) struct MoeArgs {
 impl Args {
     /// How many ranks take part.
     pub(crate) fn ranks(&self) -> usize {
-        self.ranks.unwrap_or(2)
+        let launched = self.launch().ok().flatten().map(|launch| launch.ranks);
+        launched.or(self.ranks).unwrap_or(2)
+    }
+
+    /// This process's place in a launcher's job, if it has one and the window is on a network.
+    pub(crate) fn launch(&self) -> dataflag::Result<Option<Launch>> {
+        (self.is_networked() && Launch::is_present()).then(Launch::from_env).transpose()
+    }
+
+    pub(crate) fn is_networked(&self) -> bool {
+        matches!(self.window, Some(Spec::Net(_)))
+    }
+
+    /// The guarantees of the window, with what the user overrides.
+    pub(crate) fn stated(&self) -> Guarantees {
+        match self.is_networked() {
+            true => self.guarantees.over(dataflag::window::net::GUARANTEES),
+            false => self.guarantees.of_file(),
+        }
     }
 
     /// The sizes of the sweep.

@@ -3,12 +3,13 @@
 use super::args::{Args, OrAll};
 use super::data::{self, Case};
 use super::driver::{self, Place};
-use super::groups::{Groups, SIMULATED_TIMEOUT, over_all_ranks};
+use super::groups::{Groups, SIMULATED_TIMEOUT, bytes_put, network_note, over_all_ranks};
 use super::table::{Row, Table};
 use crate::error::bail;
 use crate::measure::{latencies::Latencies, record::Effort, record::Record};
+use dataflag::Result;
 use dataflag::group::{Algorithm, Buffers, Group, Op, Reduction, Type, local};
-use dataflag::{Result, window::Mapped};
+use dataflag::window::{HostWindow, Mapped, Net};
 use std::time::Instant;
 
 /// The most bytes of one buffer, and the most iterations, between two checks.
@@ -41,7 +42,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
         for (index, protocol) in groups.protocols.iter().enumerate() {
             let mut table = Table::new(flags.wire || args.is_simulated(), effort.check);
             report.print(format!("# {op} with {protocol}, algo {}: {setting}", flags.algo))?;
-            for note in notes(&cases[0], args.is_simulated()) {
+            let mut met = None;
+            if let Place::Net(member) = place {
+                report.print(network_note(met.insert(groups.meet(member, index)?)))?;
+            }
+            let Case { algorithm, .. } = cases[0];
+            let here = met.as_ref().map(|group| group.resolve(algorithm, op, 0));
+            let runs = here.unwrap_or(algorithm.resolve(op, 0, ranks));
+            for note in notes(&cases[0], runs, args.is_simulated()) {
                 report.print(format!("# {note}"))?;
             }
             report.print(table.heading())?;
@@ -53,6 +61,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
                 let sweep = Sweep { groups: &groups, index, case, sizes: &sizes, effort };
                 match place {
                     Place::Simulated => sweep.simulate(&mut show)?,
+                    Place::Net(_) => {
+                        met.iter_mut().try_for_each(|group| sweep.measure_net(group, &mut show))?;
+                    }
                     Place::Rank { rank, path } => sweep.measure(
                         groups.windows().open(path)?.remove(index),
                         rank,
@@ -67,9 +78,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Comments that explain what may surprise in the table.
-fn notes(case: &Case, simulated: bool) -> impl Iterator<Item = String> {
-    let Case { op, algorithm, ranks, .. } = *case;
-    let runs = algorithm.resolve(op, 0, ranks);
+fn notes(case: &Case, runs: Algorithm, simulated: bool) -> impl Iterator<Item = String> {
+    let Case { algorithm, ranks, .. } = *case;
     let alone = match case.bus_factor() {
         0.0 => {
             "busbw is 0: it is algbw times a multiple of (n-1)/n, and with one rank no data crosses a link."
@@ -104,21 +114,54 @@ impl Sweep<'_> {
     ) -> Result<()> {
         let meter = self.groups.group_meter(&window, self.index);
         let mut group = self.groups.join(meter.clone(), rank)?;
+        let rows = self.count(&mut group, |_| meter.reset().bytes)?;
+        drop(group);
+        self.time_all(&mut self.groups.join(window, rank)?, rows, show)
+    }
+
+    /// Like [`Sweep::measure`], on a network, which counts its own bytes.
+    fn measure_net(
+        &self,
+        group: &mut Group<Net>,
+        show: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let mut last = bytes_put(group);
+        let rows = self.count(group, |group| {
+            let before = std::mem::replace(&mut last, bytes_put(group));
+            last.iter().zip(before).map(|(now, before)| now - before).collect()
+        })?;
+        self.time_all(group, rows, show)
+    }
+
+    /// A row without times for each size. `bytes` gives those to each rank since its last call.
+    fn count<W: HostWindow>(
+        &self,
+        group: &mut Group<W>,
+        mut bytes: impl FnMut(&Group<W>) -> Vec<u64>,
+    ) -> Result<Vec<Row>> {
+        let Case { op, algorithm, ranks, .. } = *self.case;
         let mut rows = Vec::new();
         for &size in self.sizes {
             let before = group.payload_sent();
-            meter.reset();
-            group.run(data::work(self.case, rank, size, false, 1).collective(0))?;
-            let own = [vec![group.payload_sent() - before], meter.reset().bytes].concat();
-            let mut all = vec![0; own.len() * self.case.ranks];
+            bytes(group);
+            group.run(data::work(self.case, group.rank(), size, false, 1).collective(0))?;
+            let own = [vec![group.payload_sent() - before], bytes(group)].concat();
+            let mut all = vec![0; own.len() * ranks];
             group.gather(Buffers::new(&own, &mut all), 0)?;
-            rows.push(self.row(size, &all, [0; 2]));
+            let runs = group.resolve(algorithm, op, self.case.size(size));
+            rows.push(self.row(size, runs, &all, [0; 2]));
         }
-        drop(group);
+        Ok(rows)
+    }
 
-        let mut group = self.groups.join(window, rank)?;
+    fn time_all<W: HostWindow>(
+        &self,
+        group: &mut Group<W>,
+        rows: Vec<Row>,
+        show: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
         for (mut row, &size) in rows.into_iter().zip(self.sizes) {
-            let mut time = |record, in_place| self.time(&mut group, size, in_place, record);
+            let mut time = |record, in_place| self.time(group, size, in_place, record);
             row.out_of_place = time(row.out_of_place, false)?;
             row.in_place = row.in_place.map(|record| time(record, true)).transpose()?;
             show(row)?;
@@ -151,20 +194,21 @@ impl Sweep<'_> {
             }));
             let (counts, wrong): (Vec<_>, Vec<_>) = results.into_iter().collect::<Result<_>>()?;
             let wrong = [0, 1].map(|place| wrong.iter().map(|wrong| wrong[place]).sum());
-            show(self.row(size, &counts.concat(), wrong))?;
+            let runs = ranks[0].resolve(self.case.algorithm, self.case.op, self.case.size(size));
+            show(self.row(size, runs, &counts.concat(), wrong))?;
         }
         Ok(())
     }
 
     /// A row without times. For each rank, `counts` has its payload and then its bytes to each rank.
     /// `wrong` has the wrong elements out of place and in place.
-    fn row(&self, size: usize, counts: &[u64], wrong: [u64; 2]) -> Row {
+    fn row(&self, size: usize, runs: Algorithm, counts: &[u64], wrong: [u64; 2]) -> Row {
         let case = self.case;
         let Case { op, ranks, .. } = *case;
         let between = |from: usize, to: usize| counts[from * (ranks + 1) + 1 + to];
         let links = || (0..ranks).flat_map(|a| (0..a).map(move |b| [between(a, b), between(b, a)]));
         let record = Record {
-            algo: case.algorithm.resolve(op, case.size(size), ranks).name(),
+            algo: runs.name(),
             ranks,
             payload_bytes: counts.iter().step_by(ranks + 1).sum(),
             wire_bytes: links().flatten().sum(),
@@ -183,9 +227,9 @@ impl Sweep<'_> {
     }
 
     /// Times batches of operations back to back. Inputs are made, and results checked, in between.
-    fn time(
+    fn time<W: HostWindow>(
         &self,
-        group: &mut Group,
+        group: &mut Group<W>,
         size: usize,
         in_place: bool,
         record: Record,

@@ -3,7 +3,7 @@
 use super::args::Args;
 use crate::error::{bail, none_wrong};
 use crate::{measure::machine::Machine, outfile, output};
-use dataflag::window::{Guarantees, Mapped, Spec, Window};
+use dataflag::window::{Guarantees, Mapped, Spec, Window, net::Address};
 use dataflag::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
 use std::{env::consts, fmt::Display, path::Path};
@@ -15,6 +15,16 @@ pub(super) enum Place<'a> {
     Simulated,
     /// As one rank, whose peers are other processes that share the file at `path`.
     Rank { rank: usize, path: &'a Path },
+    /// As one rank, which meets its peers on a network.
+    Net(Member<'a>),
+}
+
+/// One rank of a job on a network.
+#[derive(Clone, Copy)]
+pub(super) struct Member<'a> {
+    pub rank: usize,
+    pub address: &'a Address,
+    pub job: &'a str,
 }
 
 /// Runs `measure` on the simulated fabric, or else in a process for each rank, once `create` has
@@ -25,6 +35,24 @@ pub(super) fn run(
     measure: &dyn Fn(Place<'_>, &mut Report) -> Result<()>,
 ) -> anyhow::Result<()> {
     let mut report = Report::new(args);
+    if let Some(address) = crate::window::address(args.window.as_ref(), args.provider.as_deref())? {
+        let as_rank = |rank, address: &Address, job: &str| {
+            report.prints &= rank == 0;
+            measure(Place::Net(Member { rank, address, job }), &mut report)?;
+            if rank == 0 { report.finish(args) } else { Ok(()) }
+        };
+        return match args.launch()? {
+            // `-g 1` is how nccl-tests says that each process is one rank.
+            Some(launch) if args.ranks.is_some_and(|ranks| ranks != 1 && ranks != launch.ranks) => {
+                bail!(Usage, "-g does not match the {} ranks of the launcher", launch.ranks)
+            }
+            Some(launch) => as_rank(launch.rank, &address, &launch.job_across_hosts()),
+            // Whoever names a network wants one, so each rank that is started here is a host.
+            None => args.processes.run(args.ranks(), None, &|_| Ok(()), |rank, path| {
+                as_rank(rank, &address.as_host(rank.to_string()), &path.to_string_lossy())
+            }),
+        };
+    }
     let file = match &args.window {
         Some(Spec::Sim) => {
             measure(Place::Simulated, &mut report)?;
@@ -69,9 +97,10 @@ impl Report {
     pub(super) fn setting(&self, args: &Args, guarantees: Guarantees) -> String {
         let Machine { cpu, cores } = &self.machine;
         let ranks = format!("{} rank{}", args.ranks(), if args.ranks() == 1 { "" } else { "s" });
-        match args.is_simulated() {
-            true => format!("{ranks} on the simulated fabric; {guarantees}"),
-            false => format!("{ranks} on {cores} cores of {cpu}; {guarantees}"),
+        match &args.window {
+            Some(Spec::Sim) => format!("{ranks} on the simulated fabric; {guarantees}"),
+            Some(net @ Spec::Net(_)) => format!("{ranks} at {net}; between hosts {guarantees}"),
+            _ => format!("{ranks} on {cores} cores of {cpu}; {guarantees}"),
         }
     }
 

@@ -1,11 +1,11 @@
 //! The groups that collectives and expert layers are measured on.
 
 use super::meter::{Meter, SlotMap};
-use super::{args::Args, driver::Windows};
+use super::{args::Args, driver::Member, driver::Windows};
 use crate::{error::bail, measure::record::Record};
 use dataflag::core::{group as core_group, wait::Polls};
 use dataflag::group::{Buffers, Group, Layout, Options, Reduction, local};
-use dataflag::window::{Guarantees, HostWindow, Mapped, Window};
+use dataflag::window::{Guarantees, HostWindow, Mapped, Net, Window, net};
 use dataflag::{Config, Protocol, Result, sim};
 use std::path::Path;
 
@@ -28,8 +28,12 @@ pub(super) struct Groups {
 impl Groups {
     /// The groups that `args` ask for. `others` are further names that `--protocol` may have.
     pub(super) fn new(args: &Args, others: &[&str]) -> anyhow::Result<Self> {
-        let guarantees = args.guarantees.of_file();
-        let options = Options::new().configure(|config| config.guarantees(guarantees));
+        let guarantees = args.stated();
+        let mut options = Options::new();
+        // Ranks that share a host keep the guarantees of memory, unless the user states others.
+        if !args.is_networked() || guarantees != net::GUARANTEES {
+            options = options.configure(|config| config.guarantees(guarantees));
+        }
         let options = args.slots.into_iter().fold(options, Options::slots);
         let options = args.slot_size.into_iter().fold(options, Options::slot_size);
         let options = args.timeout.into_iter().fold(options, Options::timeout);
@@ -67,6 +71,12 @@ impl Groups {
         self.options.join_window(window, rank, self.ranks)
     }
 
+    /// Joins group `index` on a network.
+    pub(super) fn meet(&self, member: Member<'_>, index: usize) -> Result<Group<Net>> {
+        let options = self.options.clone().protocol(self.protocols[index]).job(member.job);
+        options.join_at(member.address, member.rank, self.ranks)
+    }
+
     pub(super) fn meter<W: Window>(&self, window: W, map: SlotMap) -> Meter<W> {
         Meter::new(window, map, self.ranks, self.guarantees.atomic())
     }
@@ -96,8 +106,8 @@ impl Groups {
 }
 
 /// `record` with the wrong elements of all ranks, and the means over all ranks of `times_us`.
-pub(super) fn over_all_ranks(
-    group: &mut Group,
+pub(super) fn over_all_ranks<W: HostWindow>(
+    group: &mut Group<W>,
     record: Record,
     mut times_us: [f64; 3],
     bus_factor: f64,
@@ -106,4 +116,18 @@ pub(super) fn over_all_ranks(
     group.all_reduce(Buffers::in_place(&mut wrong), Reduction::Sum)?;
     group.all_reduce(Buffers::in_place(&mut times_us), Reduction::Avg)?;
     Ok(Record { wrong: wrong[0], ..record }.timed(times_us, bus_factor))
+}
+
+/// The bytes that this rank has put to each rank.
+pub(super) fn bytes_put(group: &Group<Net>) -> Vec<u64> {
+    (0..group.ranks()).map(|rank| group.traffic(rank).bytes).collect()
+}
+
+/// A comment that says what a group on a network runs over.
+pub(super) fn network_note(group: &Group<Net>) -> String {
+    let hosts = group.hosts().into_iter().max().unwrap_or(0) + 1;
+    match group.provider() {
+        Some(name) => format!("# {hosts} hosts over {name}. Wire bytes are those between hosts."),
+        None => "# All ranks are on one host, and share memory.".into(),
+    }
 }

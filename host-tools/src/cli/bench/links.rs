@@ -1,6 +1,6 @@
 //! Several links in one file. They are measured in turns, so that all meet the same machine.
 
-use super::driver::Windows;
+use super::driver::{Member, Windows};
 use crate::measure::player::{Contender, Player};
 use crate::measure::{channel::Duplex, with_protocol};
 use crate::measure::{floor::Floor, latencies::Latencies, record::Record, simulated};
@@ -60,6 +60,19 @@ impl Links {
             });
         }
         Ok(Ends { links: self, side, ends })
+    }
+
+    /// Like [`Links::attach`], on a network.
+    pub(super) fn meet(&self, member: Member<'_>) -> Result<Ends<'_>> {
+        // The listener is side `b`, and rank 0 still leads, since it prints.
+        let (plays, attaches) =
+            if member.rank == 0 { (Side::A, Side::B) } else { (Side::B, Side::A) };
+        let connect = |&protocol| -> Result<Box<dyn Contender>> {
+            let (tx, rx) = self.options(protocol).connect(member.address, attaches)?;
+            Ok(Box::new(Duplex(tx, rx)))
+        };
+        let ends = self.protocols.iter().flatten().map(connect).collect::<Result<_>>()?;
+        Ok(Ends { links: self, side: plays, ends })
     }
 
     /// Counts and checks `rounds` messages of `size` bytes on the simulated fabric.

@@ -28,8 +28,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     if !fenced && args.names(baseline::NAME) {
         bail!(Usage, "{} is unsound with {guarantees}: it needs a fence", baseline::NAME);
     }
+    if args.is_networked() && args.names(baseline::NAME) {
+        bail!(Usage, "{} runs on one host only", baseline::NAME);
+    }
     // The index of each group to measure, after `None` for the baseline.
-    let mut indices: Vec<_> = fenced.then_some(None).into_iter().collect();
+    let mut indices: Vec<_> =
+        (fenced && !args.is_networked()).then_some(None).into_iter().collect();
     indices.extend((0..groups.protocols.len()).map(Some));
     if groups.protocols.is_empty() {
         // The baseline needs a group for its barriers.

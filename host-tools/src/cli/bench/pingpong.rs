@@ -8,10 +8,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     if args.ranks() != 2 {
         bail!(Usage, "pingpong takes 2 ranks, not {}", args.ranks());
     }
-    let guarantees = args.guarantees.of_file();
+    let guarantees = args.stated();
     let mut sizes = args.sizes()?;
-    let protocols =
-        args.protocols(guarantees, if args.is_simulated() { &[] } else { &["floor"] })?;
+    let protocols = args.protocols(
+        guarantees,
+        if args.is_simulated() || args.is_networked() { &[] } else { &["floor"] },
+    )?;
     let mut protocols: Vec<_> = protocols.into_iter().map(Some).collect();
     if args.names("floor") {
         if sizes[0] > Floor::CAPACITY {
@@ -28,9 +30,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     driver::run(args, &|path| links.create(path), &|place, report| {
         let mut ends = match place {
             Place::Rank { rank, path } => Some(links.attach(path, rank)?),
+            Place::Net(member) => Some(links.meet(member)?),
             Place::Simulated => None,
         };
-        let on = if ends.is_some() { &report.machine.cpu } else { "the simulated fabric" };
+        let on = match place {
+            Place::Rank { .. } => report.machine.cpu.clone(),
+            Place::Net(member) => format!("net:{}", member.address),
+            Place::Simulated => "the simulated fabric".into(),
+        };
         report.print(table::pingpong_heading(&format!("{on}; {guarantees}")))?;
         for &size in &sizes {
             let rounds = args.effort().rounds(((128 << 20) / size.max(1)).clamp(20, 50_000));

@@ -51,7 +51,15 @@ impl Args {
     /// Claims this command's end, and gives the guarantees of its windows.
     fn claim(&self, side: Side) -> Result<(End<AnyWindow>, Guarantees)> {
         self.window.refuse_dump()?;
-        let (window, peer) = self.window.open(false)?;
+        let (window, peer) = match self.window.address()? {
+            Some(address) => {
+                let options = dataflag::Options::new().slots(1).slot_size(512);
+                let options = self.timeout.into_iter().fold(options, dataflag::Options::timeout);
+                let (inbox, peer) = options.meet(&address, side)?;
+                (AnyWindow::Net(inbox), Some(AnyWindow::Net(peer)))
+            }
+            None => self.window.open(false)?,
+        };
         let guarantees = window.guarantees().weaker(peer.as_ref().unwrap_or(&window).guarantees());
         let end = match peer {
             Some(peer) => End::claim_split(window, peer, side),
@@ -90,14 +98,16 @@ pub(super) fn run(args: &Args) -> Result<()> {
 }
 
 fn lead(args: &Args) -> Result<Report> {
+    // There is nothing to clean up on a network, where the wait for the peer may be long.
+    let side = args.side.unwrap_or(Side::A);
+    let met = args.window.address()?.map(|_| args.claim(side)).transpose()?;
     let interrupt = Interrupt::catch()?;
     let mut scratch = None;
     if let Some(path) = args.window.whole_file() {
         let created = dataflag::Options::new().slots(1).slot_size(512).create(path)?;
         scratch = created.then(|| Scratch(path));
     }
-    let side = args.side.unwrap_or(Side::A);
-    let (end, guarantees) = args.claim(side)?;
+    let (end, guarantees) = met.map_or_else(|| args.claim(side), Ok)?;
     let helper =
         end.lacks_peer()?.then(|| Helper::start(&args.window, side.other())).transpose()?;
 

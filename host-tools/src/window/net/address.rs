@@ -21,12 +21,13 @@ pub struct Address {
     pub(super) port: u16,
     pub(super) provider: Option<String>,
     secret: Option<u64>,
+    own_host: Option<String>,
 }
 
 impl Address {
     /// The address of `host`, which is a name or an IP address.
     pub fn new(host: impl Into<String>, port: u16) -> Self {
-        Self { host: host.into(), port, provider: None, secret: None }
+        Self { host: host.into(), port, provider: None, secret: None, own_host: None }
     }
 
     /// Names libfabric's provider, such as `tcp`, `verbs`, `efa` or `cxi`. By default it is the
@@ -40,6 +41,16 @@ impl Address {
     /// It keeps other jobs out. It does not stop someone who can watch the network.
     pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
         Self { secret: Some(stable_hash(secret.as_ref())), ..self }
+    }
+
+    /// Has this rank share memory only with ranks that give the same `name`, as if the others were
+    /// on other hosts. By default it is `$DATAFLAG_HOST`, or empty.
+    pub fn as_host(self, name: impl Into<String>) -> Self {
+        Self { own_host: Some(name.into()), ..self }
+    }
+
+    pub(super) fn own_host(&self) -> String {
+        self.own_host.clone().or_else(|| env::var("DATAFLAG_HOST").ok()).unwrap_or_default()
     }
 
     /// Another address for the same job, on the same provider.
@@ -72,7 +83,8 @@ impl FromStr for Address {
                 Some(rest) => rest.strip_suffix(']')?,
                 None => Some(host).filter(|host| !host.contains(':'))?,
             };
-            let is_plain = |letter: char| letter.is_ascii_alphanumeric() || ".-_:%".contains(letter);
+            let is_plain =
+                |letter: char| letter.is_ascii_alphanumeric() || ".-_:%".contains(letter);
             (!host.is_empty() && host.chars().all(is_plain)).then(|| Self::new(host, port))
         };
         parse().ok_or_else(|| {

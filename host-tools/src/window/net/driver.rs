@@ -47,7 +47,9 @@ impl Shared {
             seen = port.news;
             let is_watched = !port.sleepers.is_empty();
             let watches = !is_in_use && !is_watched && self.descriptor.is_some();
-            let rests = !is_in_use && !port.has_backlog() && (is_watched || watches && port.endpoint.may_sleep());
+            let rests = !is_in_use
+                && !port.has_backlog()
+                && (is_watched || watches && port.endpoint.may_sleep());
             self.keeper_rests.store(rests, Relaxed);
             drop(port);
             match rests {
@@ -91,6 +93,13 @@ impl Driver {
             shared.keeper.ring();
         }
         result
+    }
+
+    pub(super) fn has_lost(&self, peer: usize) -> bool {
+        self.with(|port| {
+            port.tend();
+            port.peers.get(peer).and_then(Option::as_ref).is_some_and(|peer| peer.life.is_gone)
+        })
     }
 }
 
@@ -173,9 +182,6 @@ impl Transport for Waiter {
     }
 
     fn is_gone(&mut self, peer: usize) -> bool {
-        self.driver.with(|port| {
-            port.tend();
-            port.peers.get(peer).and_then(Option::as_ref).is_some_and(|peer| peer.life.is_gone)
-        })
+        self.driver.has_lost(peer)
     }
 }

@@ -76,9 +76,15 @@ impl Net {
         Some(&self.network()?.provider)
     }
 
-    /// What this end or rank has put to other hosts so far.
-    pub fn traffic(&self) -> Traffic {
-        self.network().map(|network| network.driver.with(|port| port.traffic())).unwrap_or_default()
+    /// What has been put so far to `peer`: a rank, or 0 and 1 for sides `a` and `b`.
+    pub fn traffic(&self, peer: usize) -> Traffic {
+        let traffic = |network: &Network| network.driver.with(|port| port.traffic(peer));
+        self.network().and_then(traffic).unwrap_or_default()
+    }
+
+    /// Whether `peer` is on another host, and has left or is dead.
+    pub(crate) fn has_lost(&self, peer: usize) -> bool {
+        self.network().is_some_and(|network| network.driver.has_lost(peer))
     }
 
     pub(crate) fn site(&self) -> Option<&Site> {

@@ -6,7 +6,7 @@
 use super::fabric::{Buffer, Completion, Endpoint, MOST_RUNS, Run, Target};
 use std::collections::VecDeque;
 
-/// What an end has put to other hosts.
+/// What an end has put to a peer on another host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {

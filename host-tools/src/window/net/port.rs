@@ -87,11 +87,8 @@ impl Port {
         self.peers.get_mut(number)?.as_deref_mut().filter(|peer| !peer.life.is_gone)
     }
 
-    pub(super) fn traffic(&self) -> Traffic {
-        self.peers.iter().flatten().fold(Traffic::default(), |sum, peer| Traffic {
-            puts: sum.puts + peer.outbox.traffic.puts,
-            bytes: sum.bytes + peer.outbox.traffic.bytes,
-        })
+    pub(super) fn traffic(&self, peer: usize) -> Option<Traffic> {
+        Some(self.peers.get(peer)?.as_ref()?.outbox.traffic)
     }
 
     /// Whether something is left to do, even if nothing arrives.

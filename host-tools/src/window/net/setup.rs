@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Layout, Result, hash::stable_hash};
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::{env, sync::Arc, thread};
+use std::{sync::Arc, thread};
 
 /// A window that holds every member's inbox, one after the other.
 pub(crate) struct Inboxes<'a> {
@@ -25,18 +25,31 @@ pub(crate) fn check_library() -> Result<()> {
     super::fabric::Library::get().map(drop)
 }
 
+/// Where the members are.
+pub(crate) struct Place {
+    /// The number of each member's host, in order of appearance.
+    pub hosts: Vec<u8>,
+    /// This member's address.
+    ip: IpAddr,
+}
+
 /// Makes the window of one of those who have met.
-pub(crate) fn connect(mut meeting: Meeting<'_>, inboxes: &Inboxes<'_>) -> Result<Net> {
+pub(crate) fn connect(
+    meeting: &mut Meeting<'_>,
+    place: Place,
+    inboxes: &Inboxes<'_>,
+) -> Result<Net> {
     let own = meeting.request.member;
-    let (hosts, ip) = find_hosts(&mut meeting)?;
-    let (file, memory) = share_memory(&mut meeting, &hosts, inboxes)?;
+    let Place { hosts, ip } = place;
+    let (file, memory) = share_memory(meeting, &hosts, inboxes)?;
     let address = meeting.request.address.clone();
     let network = match hosts.iter().all(|&host| host == 0) {
         true => None,
         false => {
-            let port = open_port(&mut meeting, &hosts, ip, &memory, inboxes)?;
+            let port = open_port(meeting, &hosts, ip, &memory, inboxes)?;
             let provider = port.endpoint.traits.name.clone();
-            let driver = Arc::new(reach_all(meeting, Driver::start(port)?)?);
+            let driver = Arc::new(Driver::start(port)?);
+            reach_all(meeting, &driver)?;
             Some(Network { driver, provider })
         }
     };
@@ -44,19 +57,27 @@ pub(crate) fn connect(mut meeting: Meeting<'_>, inboxes: &Inboxes<'_>) -> Result
     Ok(Net { memory, offset: 0, peer: None, site: Some(Arc::new(site)) })
 }
 
-/// The number of each member's host, in order of appearance, and this member's IP address.
-fn find_hosts(meeting: &mut Meeting<'_>) -> Result<(Vec<u8>, IpAddr)> {
+/// Ends the meeting. Its connections stay open, since one that closes shows a death at once.
+pub(crate) fn adjourn(meeting: Meeting<'_>, window: &Net) {
+    for (peer, stream) in meeting.into_streams() {
+        window.on_port(|port| port.live(peer).map_or((), |peer| peer.life.stream = Some(stream)));
+    }
+}
+
+pub(crate) fn find_hosts(meeting: &mut Meeting<'_>) -> Result<Place> {
     let own = meeting.request.member;
     let name = match meeting.request.kind {
         // Whoever names a network for a link wants one, even on one host.
         Kind::Link => own.to_string(),
-        Kind::Group => env::var("DATAFLAG_HOST").unwrap_or_default(),
+        Kind::Group => meeting.request.address.own_host(),
     };
     let ip = meeting.own_address();
     let identity = sys::host_identity().map_err(Error::io("cannot tell which host this is"));
-    let describe = |host: &String| format!("{:x} {ip}", stable_hash((name.clone() + host).as_bytes()));
+    let describe =
+        |host: &String| format!("{:x} {ip}", stable_hash((name.clone() + host).as_bytes()));
     let (_, texts) = meeting.report(identity, describe)?;
-    let places: Vec<_> = texts.iter().map(|text| text.split_once(' ').unwrap_or_default()).collect();
+    let places: Vec<_> =
+        texts.iter().map(|text| text.split_once(' ').unwrap_or_default()).collect();
 
     let mut known = Vec::new();
     let mut number = |host| {
@@ -68,7 +89,7 @@ fn find_hosts(meeting: &mut Meeting<'_>) -> Result<(Vec<u8>, IpAddr)> {
     let hosts: Vec<_> = places.iter().map(|&(host, _)| number(host)).collect();
     // One that came over loopback is on the listener's machine, and other hosts know that one's.
     let listener = places[meeting.listener()].1.parse().ok().filter(|_| ip.is_loopback());
-    Ok((hosts, listener.unwrap_or(ip)))
+    Ok(Place { hosts, ip: listener.unwrap_or(ip) })
 }
 
 /// The name of the memory of those who met at `address`. Only debuggers look for it.
@@ -93,7 +114,8 @@ fn share_memory(
         Ok((file, path))
     };
     let created = (own == first).then(create).transpose();
-    let (_kept, paths) = meeting.report(created, |it| it.iter().map(|(_, path)| &**path).collect())?;
+    let (_kept, paths) =
+        meeting.report(created, |it| it.iter().map(|(_, path)| &**path).collect())?;
 
     // Each keeps a descriptor of its own, so that the file has a path for as long as any lives.
     let open = || {
@@ -159,8 +181,8 @@ fn parse_card(text: &str) -> Option<(&str, Card)> {
     Some((provider, Card { name, base: base.parse().ok()?, key: key.parse().ok()? }))
 }
 
-/// Waits until a pulse has come from every peer, and then ends the meeting.
-fn reach_all(mut meeting: Meeting<'_>, driver: Driver) -> Result<Driver> {
+/// Waits until a pulse has come from every peer.
+fn reach_all(meeting: &mut Meeting<'_>, driver: &Driver) -> Result<()> {
     let kind = meeting.request.kind;
     let reached = loop {
         let unheard = driver.with(|port| {
@@ -185,11 +207,7 @@ fn reach_all(mut meeting: Meeting<'_>, driver: Driver) -> Result<Driver> {
             },
         }
     };
-    meeting.report(reached, |()| String::new())?;
-    for (peer, stream) in meeting.into_streams() {
-        driver.with(|port| port.live(peer).map(|peer| peer.life.stream = Some(stream)));
-    }
-    Ok(driver)
+    meeting.report(reached, |()| String::new()).map(drop)
 }
 
 /// The memory of each link or group on this host whose members met at `address`, oldest first.

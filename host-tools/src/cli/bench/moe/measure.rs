@@ -2,10 +2,11 @@
 
 use super::baseline::{self, Baseline, Geometry};
 use super::layer::{Choices, Layer};
-use crate::bench::groups::{Groups, SIMULATED_TIMEOUT, over_all_ranks};
-use crate::bench::{data::Sample, driver::Place, meter::Traffic};
+use crate::bench::groups::{Groups, SIMULATED_TIMEOUT, bytes_put, over_all_ranks};
+use crate::bench::{data::Sample, driver::Member, driver::Place, meter::Traffic};
 use crate::measure::{latencies::Latencies, record::Effort, record::Record};
-use dataflag::group::{Buffers, Float, Origin, Reduction, Type, bf16, f16, local};
+use dataflag::group::{Buffers, Float, Group, Origin, Reduction, Type, bf16, f16, local};
+use dataflag::window::{HostWindow, Mapped};
 use dataflag::{Backoff, Error, Result};
 use std::{cell::Cell, path::Path, time::Duration, time::Instant};
 
@@ -55,6 +56,7 @@ impl Bench<'_> {
         match place {
             Place::Simulated => self.simulate::<T>(index),
             Place::Rank { rank, path } => self.measure::<T>(path, rank, index),
+            Place::Net(member) => self.measure_net::<T>(member, index.unwrap_or(0)),
         }
     }
 
@@ -85,7 +87,7 @@ impl Bench<'_> {
         let spare = windows.remove(groups.protocols.len());
         let window = windows.remove(index.unwrap_or(0));
         let mut layer = Layer::<T>::new(self.choices, rank)?;
-        let mut counted = if let Some(index) = index {
+        let counted = if let Some(index) = index {
             let meter = groups.group_meter(&window, index);
             let mut group = groups.join(meter.clone(), rank)?;
             meter.reset();
@@ -104,6 +106,35 @@ impl Bench<'_> {
         let mut baseline = Baseline::new(spare, geometry, rank);
         // The counted run has used the first epoch.
         baseline.epoch = 1;
+        self.time(&mut group, index.ok_or(baseline), layer, counted)
+    }
+
+    /// Like [`Bench::measure`], on a network. Its writes are puts.
+    fn measure_net<T: Float + Sample>(&self, member: Member<'_>, index: usize) -> Result<Outcome> {
+        let mut group = self.groups.meet(member, index)?;
+        let mut layer = Layer::<T>::new(self.choices, member.rank)?;
+        let totals = |group: &Group<_>| -> [u64; 2] {
+            let puts = (0..group.ranks()).map(|rank| group.traffic(rank).puts).sum();
+            [bytes_put(group).iter().sum(), puts]
+        };
+        let before = totals(&group);
+        group.dispatch(layer.dispatch(), |_, _, _| ())?;
+        layer.combine_on(&mut group)?;
+        let [bytes, puts] = totals(&group);
+        let counted = [group.payload_sent(), bytes - before[0], puts - before[1], 0, 0];
+        self.time(&mut group, Ok(index), layer, counted)
+    }
+
+    /// Times the group that has an index, or else the baseline, and adds what was `counted`.
+    fn time<T: Float + Sample, W: HostWindow>(
+        &self,
+        group: &mut Group<W>,
+        mut subject: Result<usize, Baseline<Mapped>>,
+        mut layer: Layer<'_, T>,
+        mut counted: [u64; 5],
+    ) -> Result<Outcome> {
+        let (groups, rank) = (self.groups, group.rank());
+        let wait = &mut Backoff::new(self.timeout);
         // Ranks that share a core take turns, so they get fewer iterations.
         let [warmup, timed] = self.effort.rounds((40 / groups.ranks).clamp(3, 20));
         let [mut total, mut dispatch, mut combine, mut first] = [1; 4].map(Latencies::new);
@@ -114,14 +145,14 @@ impl Bench<'_> {
             let start = Instant::now();
             let mut first_row = None;
             let mut arrived = || first_row = first_row.or_else(|| Some(start.elapsed()));
-            match index {
-                Some(_) => drop(group.dispatch(layer.dispatch(), remote(rank, &mut arrived))?),
-                None => block_on(baseline.dispatch(&mut layer, &mut arrived, wait))?,
+            match &mut subject {
+                Ok(_) => drop(group.dispatch(layer.dispatch(), remote(rank, &mut arrived))?),
+                Err(baseline) => block_on(baseline.dispatch(&mut layer, &mut arrived, wait))?,
             }
             let dispatched = start.elapsed();
-            match index {
-                Some(_) => layer.combine_on(&mut group)?,
-                None => block_on(baseline.combine(&mut layer, wait))?,
+            match &mut subject {
+                Ok(_) => layer.combine_on(group)?,
+                Err(baseline) => block_on(baseline.combine(&mut layer, wait))?,
             }
             let combined = start.elapsed();
             if iteration > warmup {
@@ -140,9 +171,9 @@ impl Bench<'_> {
         group.all_reduce(Buffers::in_place(&mut sums), Reduction::Sum)?;
         group.all_reduce(Buffers::in_place(&mut counted), Reduction::Sum)?;
         let [dispatch_us, combine_us, first_us, ranks_with_first] = sums;
-        let outcome = self.outcome(index, counted, wrong);
+        let outcome = self.outcome(subject.ok(), counted, wrong);
         Ok(Outcome {
-            record: over_all_ranks(&mut group, outcome.record, total.summary_us(), 1.0)?,
+            record: over_all_ranks(group, outcome.record, total.summary_us(), 1.0)?,
             dispatch_us: Some(dispatch_us / groups.ranks as f64),
             combine_us: Some(combine_us / groups.ranks as f64),
             first_token_us: (ranks_with_first > 0.0).then(|| first_us / ranks_with_first),

@@ -135,7 +135,8 @@ impl Endpoint {
             library.check(code, "open the device")?;
 
             let mut table = ffi::fi_av_attr { count: peers, ..mem::zeroed() };
-            let code = call!(self.domain, ops => av_open(&raw mut table, &raw mut self.table, none));
+            let code =
+                call!(self.domain, ops => av_open(&raw mut table, &raw mut self.table, none));
             library.check(code, "make a table of addresses")?;
 
             let mut open_queue = |wait_obj| {
@@ -176,7 +177,7 @@ impl Endpoint {
     fn expose_inbox(&mut self) -> Result<Card> {
         let start = self.inbox.as_ptr();
         // SAFETY: the inbox stays mapped until its region is closed, and is only used as a window.
-        let region = unsafe { self.register(start, self.inbox.size(), ffi::FI_REMOTE_WRITE) }?;
+        let key = unsafe { self.register(start, self.inbox.size(), ffi::FI_REMOTE_WRITE) }?.key;
         let mut name = vec![0; LONGEST_NAME];
         let mut len = name.len();
         // SAFETY: the endpoint is enabled, and `name` has room for `len` bytes.
@@ -185,7 +186,7 @@ impl Endpoint {
         self.info.library.check(code, "name its endpoint")?;
         name.truncate(len);
         let base = if self.requires(ffi::FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
-        Ok(Card { name, base, key: region.key })
+        Ok(Card { name, base, key })
     }
 
     /// Registers memory, under a random key unless the provider picks its own.

@@ -85,7 +85,8 @@ impl Provider {
         let is_named = name.is_some() || env::var_os("FI_PROVIDER").is_some();
         // Devices that have addresses of their own, as EFA and Slingshot do, come before IP.
         for source in [None, Some(&*source)] {
-            for [ordered, announces] in [[true, true], [true, false], [false, true], [false, false]] {
+            for [ordered, announces] in [[true, true], [true, false], [false, true], [false, false]]
+            {
                 let query = Query { name: wanted.as_deref(), source, ordered, announces };
                 let mut found = Self::find(library, query)?;
                 found.retain(|provider| is_named || !LAST_RESORTS.contains(&provider.core_name()));
@@ -187,7 +188,11 @@ impl Query<'_> {
         Traits {
             name: name.to_string_lossy().into(),
             ordered: self.ordered,
-            longest_put: endpoint.max_msg_size.min(if self.ordered { in_order } else { usize::MAX }),
+            longest_put: endpoint.max_msg_size.min(if self.ordered {
+                in_order
+            } else {
+                usize::MAX
+            }),
             longest_inject: tx.inject_size,
             runs: tx.rma_iov_limit.clamp(1, super::MOST_RUNS),
             announces: self.announces,

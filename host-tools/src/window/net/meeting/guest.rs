@@ -2,9 +2,9 @@
 
 use super::{HELLO, Line, Request, SILENCE, Terms};
 use crate::{Error, ErrorKind, Result};
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
-use std::io;
 
 /// The longest that one attempt to connect takes.
 const CONNECT: Duration = Duration::from_secs(2);
@@ -45,7 +45,9 @@ pub(super) fn enter(request: &mut Request<'_>) -> Result<Line> {
                 Some(("no", why)) => return Err(Error::usage(format!("{address}: {why}"))),
                 _ => return Err(stranger(request)),
             },
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(stranger(request)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(stranger(request));
+            }
             Ok(None) if line.heard.elapsed() < SILENCE => {}
             _ => connection = None,
         }

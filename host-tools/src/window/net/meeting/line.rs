@@ -27,7 +27,8 @@ impl Line {
 
     /// Sends each of `lines`.
     pub(super) fn send<T: AsRef<str>>(&mut self, lines: &[T]) -> io::Result<()> {
-        let text: String = lines.iter().map(|line| line.as_ref().replace('\n', " ") + "\n").collect();
+        let text: String =
+            lines.iter().map(|line| line.as_ref().replace('\n', " ") + "\n").collect();
         self.stream.set_nonblocking(false)?;
         let sent = self.stream.write_all(text.as_bytes());
         sent.and(self.stream.set_nonblocking(true))

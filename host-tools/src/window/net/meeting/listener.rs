@@ -69,7 +69,8 @@ pub(super) fn admit_all(
 
 impl Door<'_, '_> {
     fn missing(&self) -> Option<usize> {
-        let is_here = |member: &usize| *member == self.request.member || self.guests.contains_key(member);
+        let is_here =
+            |member: &usize| *member == self.request.member || self.guests.contains_key(member);
         (0..self.request.members).find(|member| !is_here(member))
     }
 

@@ -141,7 +141,7 @@ impl<'a> Meeting<'a> {
 
     /// Tells all how a step went here, and gives its result with the text that each member made of
     /// its own. If any member's step has failed, all fail.
-    pub(super) fn report<T>(
+    pub(crate) fn report<T>(
         &mut self,
         own: Result<T>,
         describe: impl Fn(&T) -> String,
