@@ -172,7 +172,7 @@ fn a_wrong_environment_is_explained() {
         (format!("{TORCHRUN} RANK=-1"), "RANK must be a number, not '-1'"),
         (format!("{TORCHRUN} RANK=3"), "RANK=3 must be less than WORLD_SIZE=3"),
         ("RANK=0 WORLD_SIZE=257 MASTER_PORT=1".into(), "from 1 to 256, not 257"),
-        (format!("{TORCHRUN} LOCAL_WORLD_SIZE=2"), "spans several hosts (LOCAL_WORLD_SIZE=2)"),
+        (format!("{TORCHRUN} DATAFLAG_ADDR=node0"), "DATAFLAG_ADDR=node0: expected HOST:PORT"),
         (format!("{OPEN_MPI} OMPI_COMM_WORLD_LOCAL_SIZE=1"), "spans several hosts"),
         (format!("{MPICH} MPI_LOCALNRANKS=1"), "spans several hosts"),
         (

@@ -19,6 +19,7 @@ mod rules;
 #[cfg(target_os = "linux")]
 mod space;
 mod support;
+mod tearing;
 mod vectors;
 #[cfg(target_os = "linux")]
 mod waking;

@@ -8,7 +8,7 @@ use crate::link::header::{encode, parse, publish, read_checked, withdraw};
 use crate::protocol::Protocol;
 use crate::wire::group::{LANES, RECORDS_SIZE, STATE};
 use crate::wire::header::{self, Words};
-use crate::{HeaderError, WindowKind, link, ring, window::Window, word};
+use crate::{HeaderError, WindowKind, link, ring, window::Guarantees, window::Window, word};
 
 /// The size, protocol and geometry of a group.
 ///
@@ -94,6 +94,13 @@ impl Layout {
     /// The ring of one peer's LLA2A messages.
     pub(super) const fn lla2a(&self) -> ring::Layout {
         ring::Layout { protocol: Protocol::LL, slots: 2, slot_size: self.lla2a_size, ..self.link }
+    }
+
+    /// The same for a direction that has `guarantees`. `checksum` fits the room of `ll` if messages
+    /// may be 64 B long.
+    pub(super) const fn lla2a_for(&self, guarantees: Guarantees) -> ring::Layout {
+        let protocol = if guarantees.tears() { Protocol::Checksum } else { Protocol::LL };
+        ring::Layout { protocol, ..self.lla2a() }
     }
 
     const fn lane_size(&self) -> usize {

@@ -41,10 +41,14 @@ pub struct Lla2a<'g, W, P = Protocol, const N: usize = { Layout::MAX_RANKS }> {
 impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
     /// The LLA2A session, whatever the group's protocol. Its epochs go on from where they were.
     ///
-    /// It is refused unless `ll` is sound to and from every peer.
+    /// It is refused unless `ll` is sound to and from every peer, or writes tear and `checksum` takes
+    /// its place.
     pub fn lla2a(&mut self) -> Result<Lla2a<'_, W, P, N>, Error<W::Error>> {
         for peer in self.peers.iter().filter(|peer| peer.lla2a.is_none()) {
             let weaker = peer.tx.guarantees().weaker(peer.rx.guarantees());
+            if weaker.tears() {
+                Argument::within("the LLA2A size", self.layout.lla2a_size, 64, super::mesh::STAGE)?;
+            }
             Protocol::LL.check(weaker).map_err(crate::Error::Unsound)?;
         }
         Ok(Lla2a { group: self })

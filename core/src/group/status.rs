@@ -16,6 +16,8 @@ named! {
         Busy = "busy",
         /// It has learnt that the group failed.
         Failed = "failed",
+        /// It is on another host, and its inbox here is only a placeholder.
+        Remote = "remote",
     }
 }
 

@@ -36,6 +36,33 @@ impl Choice for Protocol {
     }
 }
 
+/// The protocol of LLA2A: `ll`, or `checksum` where `ll` is unsound because writes tear.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum LlOrChecksum {
+    Ll,
+    Checksum,
+}
+
+impl sealed::Sealed for LlOrChecksum {}
+
+impl Choice for LlOrChecksum {
+    fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
+        match protocol {
+            Protocol::LL => Ok(Self::Ll),
+            Protocol::Checksum => Ok(Self::Checksum),
+            _ => Err(Protocol::LL),
+        }
+    }
+
+    #[inline(always)]
+    fn protocol(self) -> Protocol {
+        match self {
+            Self::Ll => Protocol::LL,
+            Self::Checksum => Protocol::Checksum,
+        }
+    }
+}
+
 /// Defines types that each fix one protocol.
 macro_rules! fixed {
     ($($(#[$doc:meta])* $name:ident $(<$($size:ident),+>)? = $protocol:expr;)+) => {$(

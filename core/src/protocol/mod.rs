@@ -16,6 +16,7 @@ mod slot;
 mod summed;
 mod table;
 
+pub(crate) use choice::LlOrChecksum;
 pub use choice::{
     Auto, Checksum, ChecksumMarkers, Choice, Fixed, Flagged, Line, Ll, Ll128, Sentinel, Signal, Tff,
 };

@@ -9,7 +9,7 @@ use dataflag::sim::{Mishap, Outcome, Trial};
 use dataflag::window::{Guarantees, Order};
 use serde_json::json;
 
-const ATOMICS: [usize; 8] = [4, 8, 16, 32, 64, 128, 256, 512];
+const ATOMICS: [usize; 9] = [1, 4, 8, 16, 32, 64, 128, 256, 512];
 const MISHAPS: [(&str, Mishap); 2] =
     [("lost-write", Mishap::LostWrite), ("flipped-bit", Mishap::FlippedBit)];
 

@@ -6,7 +6,8 @@ use crate::window::net::meeting::{Kind, Meeting};
 use crate::window::net::setup::{self, Inboxes};
 use crate::window::net::{Address, Net, Traffic};
 use crate::{Error, ErrorKind, Protocol, Result};
-use dataflag_core::group as bare;
+use dataflag_core::group::{self as bare, State};
+use dataflag_core::{window::Window, wire::group::STATE};
 use std::net::TcpListener;
 
 /// How many times larger than on one host the slots are by default. A put costs as much as a copy
@@ -66,7 +67,13 @@ impl Options {
             size: layout.inbox_size(),
             link: layout.link,
             link_offset: &|owner, peer| layout.link_offset(owner, peer),
-            format: &|window| Ok(bare::format(window, &layout)?),
+            format: &|window| {
+                bare::format(window, &layout)?;
+                for peer in (0..ranks).filter(|&peer| hosts[peer] != hosts[rank]) {
+                    window.store(peer * layout.inbox_size() + STATE, State::Remote as u32)?;
+                }
+                Ok(())
+            },
         };
         let window = setup::connect(&mut meeting, place, &inboxes)?;
         let claimed = Claimed::new(&options, window.clone(), rank, ranks);

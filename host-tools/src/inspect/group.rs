@@ -108,8 +108,21 @@ impl Group {
         Ok(sums)
     }
 
+    /// The ranks on this host. Of the others, nothing shows here.
+    fn local(&self) -> impl Iterator<Item = &Rank> {
+        self.ranks.iter().filter(|rank| rank.status.state != State::Remote)
+    }
+
     fn ranks_where(&self, keep: impl Fn(&Rank) -> bool) -> Vec<&Rank> {
-        self.ranks.iter().filter(|rank| keep(rank)).collect()
+        self.local().filter(|rank| keep(rank)).collect()
+    }
+
+    /// The first of `waiting` that waits for a rank on another host, and that rank.
+    fn awaited_elsewhere(&self, waiting: &[&Rank]) -> Option<(usize, usize)> {
+        let is_remote = |&rank: &usize| self.ranks[rank].status.state == State::Remote;
+        waiting
+            .iter()
+            .find_map(|rank| Some((rank.number(), rank.status.awaited.filter(is_remote)?)))
     }
 
     /// The likeliest cause of whatever is wrong.
@@ -165,6 +178,13 @@ impl Group {
         {
             return Some(stopped);
         }
+        if let Some((rank, awaited)) = self.awaited_elsewhere(&busy).filter(|_| behind.is_empty()) {
+            let text = format!(
+                "rank {rank} waits for rank {awaited} in {operation}; that rank is on another \
+                 host, so inspect there"
+            );
+            return Some(blame(Kind::RankBehind, awaited, text));
+        }
         let waiting = list(&busy, "waits", "wait");
         Some(match behind.first() {
             Some(first) => {
@@ -206,17 +226,17 @@ impl Group {
 
     fn at_rest(&self) -> Finding {
         let (kind, text) = match self.latest_operation() {
-            _ if self.ranks.iter().all(|rank| rank.status.state == State::Absent) => {
+            _ if self.local().all(|rank| rank.status.state == State::Absent) => {
                 (Kind::NeverAttached, "the group is formatted, and no rank has ever joined".into())
             }
-            _ if self.ranks.iter().any(|rank| rank.status.state != State::Idle) => {
+            _ if self.local().any(|rank| rank.status.state != State::Idle) => {
                 (Kind::Unknown, "some ranks began to join, and have not finished".into())
             }
-            last if self.ranks.iter().all(|rank| rank.life == Life::Gone) => (
+            last if self.local().all(|rank| rank.life == Life::Gone) => (
                 Kind::Closed,
                 format!("every rank has exited, after {}", plural(last, "operation")),
             ),
-            last => match self.ranks.iter().find(|rank| rank.life == Life::Gone) {
+            last => match self.local().find(|rank| rank.life == Life::Gone) {
                 Some(gone) => {
                     let rank = gone.number();
                     let text = format!("rank {rank} is gone, after operation {}", gone.operation());

@@ -14,6 +14,8 @@ struct Unit {
     data: usize,
     /// When it is picked, it lands only one time in this many, so that others overtake it.
     delay: usize,
+    /// The bits of each word that it writes: all, unless it is part of a word that tore.
+    mask: u32,
 }
 
 impl Unit {
@@ -49,21 +51,25 @@ pub(super) struct Queue {
     words: Vec<u32>,
     /// The atomic size in words. No unit crosses a multiple of it.
     unit: usize,
+    /// Whether the bytes of a word may land apart.
+    tears: bool,
     /// How many units are in flight to each place, which is an address divided by the atomic size.
     places: HashMap<usize, u32, BuildHasherDefault<AddressHasher>>,
     len: usize,
 }
 
-/// Takes the address and the words of each unit that lands.
-pub(super) type Sink<'a> = &'a mut dyn FnMut(usize, &[u32]);
+/// Takes the address, the words and the mask of each unit that lands.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(usize, &[u32], u32);
 
 impl Queue {
-    pub(super) fn new(unit: usize) -> Self {
+    /// A queue for writes of which aligned units of `atomic` bytes land whole.
+    pub(super) fn new(atomic: usize) -> Self {
         Self {
             groups: VecDeque::new(),
             barrier: false,
             words: Vec::new(),
-            unit,
+            unit: atomic.div_ceil(4),
+            tears: atomic < 4,
             places: HashMap::default(),
             len: 0,
         }
@@ -110,22 +116,29 @@ impl Queue {
         lost: Option<usize>,
         rng: &mut Rng,
     ) {
+        let is_long = words.len() > 4;
         while !words.is_empty() {
             let len = words.len().min(self.unit - at % self.unit);
             if lost.is_none_or(|lost| !(at..at + len).contains(&lost)) {
                 if std::mem::take(&mut self.barrier) || self.groups.is_empty() {
                     self.groups.push_back(Vec::new());
                 }
-                let unit = Unit {
-                    at,
-                    len,
-                    data: self.words.len(),
-                    delay: if rng.one_in(24) { 32 } else { 1 },
-                };
-                self.groups.back_mut().expect("there is a group").push(unit);
+                // A long write tears in only some of its words, which keeps the queue short.
+                let mut first = u32::MAX;
+                if self.tears && rng.one_in(if is_long { 8 } else { 2 }) {
+                    let bytes = 1 + rng.below(14);
+                    first = u32::from_le_bytes(
+                        [1, 2, 4, 8].map(|bit| u8::from(bytes & bit != 0) * 0xFF),
+                    );
+                }
+                for mask in [first, !first].into_iter().filter(|&mask| mask != 0) {
+                    let delay = if rng.one_in(24) { 32 } else { 1 };
+                    let unit = Unit { at, len, data: self.words.len(), delay, mask };
+                    self.groups.back_mut().expect("there is a group").push(unit);
+                    *self.places.entry(at / self.unit).or_default() += 1;
+                    self.len += 1;
+                }
                 self.words.extend_from_slice(&words[..len]);
-                *self.places.entry(at / self.unit).or_default() += 1;
-                self.len += 1;
             }
             at += len;
             words = &words[len..];
@@ -148,8 +161,10 @@ impl Queue {
         let in_flight = self.places.get_mut(&place).expect("every unit is counted");
         let mut is_oldest = *in_flight == 1;
         while !is_oldest {
-            let Unit { at, len, data, .. } = group[index];
-            match group.iter().position(|unit| unit.data < data && unit.overlaps(&(at..at + len))) {
+            let Unit { at, len, data, mask, .. } = group[index];
+            let shares_bytes =
+                |unit: &Unit| unit.overlaps(&(at..at + len)) && unit.mask & mask != 0;
+            match group.iter().position(|unit| unit.data < data && shares_bytes(unit)) {
                 Some(earlier) => index = earlier,
                 None => is_oldest = true,
             }
@@ -159,7 +174,7 @@ impl Queue {
             self.places.remove(&place);
         }
         let unit = group.swap_remove(index);
-        sink(unit.at, &self.words[unit.data..][..unit.len]);
+        sink(unit.at, &self.words[unit.data..][..unit.len], unit.mask);
         if group.is_empty() {
             self.groups.pop_front();
         }

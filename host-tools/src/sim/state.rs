@@ -63,7 +63,7 @@ impl State {
             profile,
             counts: Counts::default(),
             // A cache writes back whole lines.
-            queue: Queue::new(profile.guarantees.atomic().max(profile.cache_line) / 4),
+            queue: Queue::new(profile.guarantees.atomic().max(profile.cache_line)),
             planned: None,
             mishap: None,
             mishap_range: 0..0,
@@ -82,9 +82,12 @@ impl State {
     /// Calls `land` with the port's queue, and a sink that writes to the memory.
     fn with_queue(&mut self, port: usize, land: impl FnOnce(&mut Queue, &mut Rng, Sink<'_>)) {
         let Self { memory, ports, rng, trace, .. } = self;
-        land(&mut ports[port].queue, rng, &mut |at, words| {
+        land(&mut ports[port].queue, rng, &mut |at, words, mask| {
+            let torn = [memory.words()[at] & !mask | words[0] & mask];
+            let (what, words) =
+                if mask == u32::MAX { ("lands", words) } else { ("tears", &torn[..]) };
             memory.write(port, at, words);
-            trace.push(Event::new(port, "lands", at, words));
+            trace.push(Event::new(port, what, at, words));
         });
     }
 

@@ -90,6 +90,9 @@ impl Trial {
         let (bits, start) =
             rng.pick(&[(3, 1), (3, 5), (4, 14), (32, (1 << 31) - 9), (32, u32::MAX - 9)]);
         let slot_size = rng.pick(&[61, 130, 600, 600, 1100, 1100, 2700, 4700]);
+        // Where writes tear, `auto` has another encoding for messages of more than 12 KiB.
+        let is_large = self.guarantees.tears() && self.protocol == Protocol::Auto && rng.one_in(3);
+        let slot_size = if is_large { 12_300 } else { slot_size };
         let layout = Layout::new(
             self.protocol,
             1 + rng.below(if slot_size > 2000 { 2 } else { 4 }),

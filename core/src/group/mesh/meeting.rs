@@ -9,7 +9,7 @@ use crate::group::agree::Agreement;
 use crate::group::layout::Areas;
 use crate::group::{Call, Failure, Layout};
 use crate::link::{self, Attach, Config, Receiver, Sender, Side, wash};
-use crate::protocol::{Choice, Ll};
+use crate::protocol::{Choice, LlOrChecksum};
 use crate::ring::{Reader, Writer};
 use crate::window::Window;
 use crate::{Error, Fault};
@@ -39,7 +39,7 @@ struct Attached<W, P> {
     extended: bool,
     /// How far the peer's wash has been seen.
     washed: usize,
-    lla2a: Option<Reader<W, Ll>>,
+    lla2a: Option<Reader<W, LlOrChecksum>>,
     /// Whether this rank has sent the empty message, and whether the peer's has come.
     sent_ready: bool,
     peer_ready: bool,
@@ -193,7 +193,8 @@ impl<W: Window, P: Choice> Meeting<W, P> {
         let Stage::Attached(Attached { tx, rx, records, lla2a, .. }) = self.stage else {
             return None;
         };
-        let writer = Writer::new(self.outbox.lla2a, &layout.lla2a(), tx.guarantees());
+        let writer =
+            Writer::new(self.outbox.lla2a, &layout.lla2a_for(tx.guarantees()), tx.guarantees());
         Some(Peer {
             rank: self.rank,
             tx,
@@ -219,7 +220,8 @@ impl<W: Window, P: Choice> Attached<W, P> {
         if !wash::has_arrived(slots, rx.guarantees(), washed, slots.size(), records.session)? {
             return Ok(false);
         }
-        self.lla2a = match Reader::new(slots.clone(), &layout.lla2a(), self.rx.guarantees()) {
+        let inbound = self.rx.guarantees();
+        self.lla2a = match Reader::new(slots.clone(), &layout.lla2a_for(inbound), inbound) {
             Err(Error::Window(error)) => return Err(error),
             // Only a rank that asks for LLA2A needs it to be sound.
             reader => reader.ok(),

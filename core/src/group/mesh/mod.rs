@@ -18,7 +18,7 @@ pub(super) use stall::block_on;
 use super::agree::Agreement;
 use super::{Argument, Call, Cause, Error, Failure, Op, State, experts};
 use crate::link::{Receiver, Sender};
-use crate::protocol::Ll;
+use crate::protocol::LlOrChecksum;
 use crate::ring::{Reader, Writer};
 use crate::wire::group as wire;
 use crate::{Fault, window::Window};
@@ -49,7 +49,7 @@ pub(super) struct Peer<W, P> {
     pub rx: Receiver<W, P>,
     pub records: record::Records<W>,
     /// `None` where `ll` is unsound.
-    pub lla2a: Option<(Writer<W, Ll>, Reader<W, Ll>)>,
+    pub lla2a: Option<(Writer<W, LlOrChecksum>, Reader<W, LlOrChecksum>)>,
     pub agreement: Agreement,
     pub experts: experts::Cursors,
 }

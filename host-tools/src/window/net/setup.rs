@@ -92,9 +92,11 @@ pub(crate) fn find_hosts(meeting: &mut Meeting<'_>) -> Result<Place> {
     Ok(Place { hosts, ip: listener.unwrap_or(ip) })
 }
 
-/// The name of the memory of those who met at `address`. Only debuggers look for it.
+/// The name of this host's memory for those who met at `address`, by which debuggers find it.
 fn file_name(address: &Address) -> String {
-    format!("dataflag-net-{}", address.port)
+    // Containers on one machine are hosts of their own, and may see each other's processes.
+    let host = sys::host_identity().unwrap_or_default() + &address.own_host();
+    format!("dataflag-net-{}-{:08x}", address.port, stable_hash(host.as_bytes()) as u32)
 }
 
 /// The first member on each host makes a nameless file, and the others there open it.
