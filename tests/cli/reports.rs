@@ -78,7 +78,7 @@ fn pingpong_on_the_fabric_counts_and_does_not_time() {
 fn check_runs_what_is_sound_and_refuses_the_rest_unless_forced() {
     let dir = Dir::new();
     let rows = results(&dir.run("check -n 20 --json").ok());
-    assert_eq!(rows.len(), 9 * 8 * 3);
+    assert_eq!(rows.len(), 9 * 9 * 3);
     assert!(rows.iter().all(
         |row| row["wrong"] == 0 && row["messages"] == if row["sound"] == true { 20 } else { 0 }
     ));
