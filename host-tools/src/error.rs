@@ -20,6 +20,10 @@ pub enum Error {
     /// A group failed, or refused a call. Errors of its windows and headers are [`Error::Link`].
     #[error(transparent)]
     Group(Box<group::Error<AccessError>>),
+    /// A GPU group failed.
+    #[cfg(feature = "cuda")]
+    #[error(transparent)]
+    GpuGroup(crate::gpu_group::Failure),
     /// A window was not formatted, because that needs [`Options::overwrite`](crate::Options::overwrite).
     #[error("{reason}")]
     #[non_exhaustive]
@@ -122,6 +126,10 @@ impl Error {
                 },
                 _ => ErrorKind::Peer,
             },
+            #[cfg(feature = "cuda")]
+            Self::GpuGroup(failure) if failure.is_misuse() => ErrorKind::Usage,
+            #[cfg(feature = "cuda")]
+            Self::GpuGroup(_) => ErrorKind::Peer,
             Self::Other { kind, .. } => *kind,
             Self::Link(error) => match error {
                 CoreError::Broken { fault: Fault::Corrupt, .. } => ErrorKind::WrongData,
@@ -152,6 +160,8 @@ impl Error {
                 }
                 ref other => matches!(other, group::Error::NotJoined { .. }),
             },
+            #[cfg(feature = "cuda")]
+            Self::GpuGroup(failure) => failure.cause == crate::gpu_group::Cause::Timeout,
             _ => matches!(self, Self::Link(CoreError::Timeout(_))),
         }
     }

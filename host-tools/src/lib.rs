@@ -41,6 +41,11 @@ pub mod conform;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+#[cfg_attr(
+    not(feature = "cuda"),
+    allow(dead_code, reason = "without it only `inspect` reads such files")
+)]
+mod gpu_group;
 pub mod group;
 mod hash;
 pub mod inspect;

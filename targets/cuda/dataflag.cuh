@@ -1,4 +1,5 @@
-// dataflag for CUDA: links between a host and a running kernel, and between thread blocks.
+// dataflag for CUDA: links between a host and a running kernel or between thread blocks, and collectives
+// among the ranks of a GPU group.
 //
 // Add this directory to the include path. The header needs C++17 and compute capability 7.0,
 // includes nothing of the toolkit's, and builds with nvcc and with NVRTC.
@@ -33,9 +34,19 @@
 //     protocols.cuh  Ll, Line, Ll128, Tff, Checksum, Sentinel, Signal and Auto on one slot
 //     link.cuh       Sender and Receiver: the ring, credits, close and abort
 //     group.cuh      AllToAll: thread blocks as ranks
+//     member.cuh     a rank of a GPU group, its types and its calls
+//     failure.cuh    how such a rank waits, gives up, and names the rank to blame
+//     steps.cuh      the steps in which all ranks' blocks exchange data without credits
+//     reduce.cuh     the arithmetic of reductions
+//     rounds.cuh     the collectives, as rounds of one step or two
+//     channel.cuh    collective::Channel: the collectives for a user's kernel
+//     pieces.cuh     the proofs of experts' rows
+//     experts.cuh    collective::Experts: dispatch and combine
 
 #pragma once
 
+#include "dataflag/channel.cuh"
+#include "dataflag/experts.cuh"
 #include "dataflag/group.cuh"
 #include "dataflag/link.cuh"
 

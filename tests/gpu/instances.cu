@@ -2,6 +2,7 @@
 
 #include "kernels/links.cu"
 #include "kernels/qualify.cu"
+#include "../nvrtc/own.cu"
 
 template __global__ void echo<Ll, Plan<>>(Job);
 template __global__ void echo<Auto, Plan<>>(Job);
@@ -12,5 +13,6 @@ template __global__ void bounce<Tff, Plan<Device>, true>(Job);
 template __global__ void all_to_all<Line, 2, true, false>(Job);
 template __global__ void all_to_all<Signal, 1, false, true>(Job);
 template __global__ void probe<System>(Probe);
+template __global__ void layer<4>(Layer);
 
 static_assert(AllToAll<>::size(2, 4) == 512 + 2 * 4 * 128, "a host can size a group");

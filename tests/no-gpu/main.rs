@@ -27,6 +27,9 @@ fn every_command_says_that_there_is_no_gpu() {
         "bench pingpong --window cuda:0 -g 2 --protocol all",
         "bench sendrecv --window cuda:0 --json",
         "bench alltoall --window cuda:0 -g 8",
+        "bench all_reduce --window cuda:0 -g 4",
+        "bench moe --window cuda:0 -g 8 --tokens 4",
+        "soak cuda:0 -g 4",
     ] {
         let (code, complaint) = refusal(arguments);
         assert!(code == 1 && complaint.starts_with("dataflag: no GPU"), "{arguments}: {complaint}");
@@ -57,11 +60,20 @@ fn what_cannot_run_is_refused_before_a_gpu_is_looked_for() {
         ("bench pingpong --window cuda:0 -g 3", "takes 2 ranks"),
         ("bench pingpong --window cuda:0 -e 1G", "134217728"),
         ("bench pingpong --window cuda:0 -n 1000000000000", "at most"),
-        ("bench alltoall --window cuda:0 -g 1", "at least 2 ranks"),
+        ("bench alltoall --window cuda:0 -g 1 --in-kernel", "at least 2 ranks"),
         ("bench alltoall --window cuda:0 -g 100000", "4 GiB"),
         ("bench alltoall --window cuda:0 --protocol sentinel", "does not run on sentinel"),
         ("bench alltoall --window cuda:0 --protocol tff --order ordered", "tff is unsound"),
-        ("bench all_reduce --window cuda:0", "not all_reduce"),
+        ("bench gather --window cuda:0", "not gather"),
+        ("bench all_reduce --window cuda:0 -g 17", "1 to 16 ranks"),
+        ("bench all_reduce --window cuda:0 --protocol checksum", "auto, ll or signal"),
+        ("bench all_reduce --window cuda:0 --algo ring", "direct or two-shot"),
+        ("bench all_reduce --window cuda:0 --blocks 129", "1 to 128 blocks"),
+        ("bench all_reduce --blocks 4", "need --window cuda:N"),
+        ("bench moe --window cuda:0 -g 8 --tokens 257", "1 to 256 tokens"),
+        ("bench moe --window cuda:0 -g 3", "multiple of the 3 ranks"),
+        ("bench moe --window cuda:0 --hidden 7", "multiple of 16 B"),
+        ("soak cuda:0 -g 2 --share group --rank 2", "has no rank 2"),
     ] {
         let (code, complaint) = refusal(arguments);
         assert!(code == 2 && complaint.contains(reason), "{arguments}: {code}, {complaint}");

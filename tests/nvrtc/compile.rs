@@ -46,6 +46,33 @@ fn the_other_kernels_compile() {
     }
 }
 
+#[test]
+fn the_kernels_of_a_gpu_group_compile() {
+    let group = include_str!("../../targets/cuda/kernels/group.cu");
+    let kernels = [
+        "flagged<8, Device, 2, true>",
+        "flagged<1, System, 5, false>",
+        "fenced<16, System, true>",
+        "general<3, System>",
+        "experts<8, Device, Sentinel, 7>",
+        "experts<2, System, Checksum, 8>",
+    ];
+    for (name, capability) in kernels.iter().zip(CAPABILITIES.iter().cycle()) {
+        compiles(group, name, *capability);
+    }
+    compiles(include_str!("../../targets/cuda/kernels/soak.cu"), "fill_or_check", 75);
+    compiles(include_str!("own.cu"), "layer<3>", 90);
+}
+
+#[test]
+fn a_gpu_that_the_compiler_does_not_know_is_named() {
+    for (capability, advice) in [(70, "sm_70: put an older one"), (990, "sm_990: put a newer one")]
+    {
+        let error = Cubin::compile("", "k", capability).unwrap_err().to_string();
+        assert!(error.starts_with("NVRTC 13.") && error.contains(advice), "{error}");
+    }
+}
+
 /// The code in `text` from its first `#include` up to `end`, without the `margin` of a comment.
 fn listing(text: &str, margin: &str, end: &str) -> String {
     let code = text[text.find("#include").unwrap()..].split_once(end).unwrap().0;

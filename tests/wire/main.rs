@@ -74,7 +74,8 @@ fn check(file: &str, text: &str) {
 
 #[test]
 fn the_cuda_constants_are_up_to_date() {
-    check("targets/cuda/dataflag/wire.cuh", &cpp("dataflag::detail::wire", &MODULES));
+    let modules = [&MODULES[..], &[("gpu", wire::gpu::TABLE)]].concat();
+    check("targets/cuda/dataflag/wire.cuh", &cpp("dataflag::detail::wire", &modules));
 }
 
 #[test]

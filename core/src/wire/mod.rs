@@ -14,6 +14,7 @@ macro_rules! constants {
 
 pub mod address;
 pub mod fault;
+pub mod gpu;
 pub mod group;
 pub mod header;
 pub mod link;

@@ -3,11 +3,12 @@
 use crate::error::{bail, none_wrong};
 use crate::gpu::soak::{Case, Finding, Path};
 use crate::gpu::{Kernels, explained, is_observed, labelled, vectors::Vector};
+use crate::gpu::{group_soak, ranks, ranks::Ranks};
 use crate::output::{self, out};
 use crate::{files, parse};
 use anyhow::{Context, Result};
 use dataflag::window::{Guarantees, Order, Spec};
-use dataflag::{Protocol, cuda::GUARANTEES};
+use dataflag::{Protocol, cuda::GUARANTEES, cuda::group::Options};
 use serde_json::json;
 use std::{path::PathBuf, time::Duration};
 
@@ -27,6 +28,15 @@ pub(crate) struct Args {
     /// Also test what is sound if this many bytes arrive whole between thread blocks
     #[arg(long, value_name = "BYTES", value_parser = parse::atomic)]
     block_atomic: Option<usize>,
+    /// Soak a GPU group of this many ranks instead, with COUNT operations of mixed kinds and sizes
+    #[arg(short = 'g', long, value_name = "N", value_parser = parse::count::<usize>, conflicts_with_all = ["atomic", "block_atomic", "vectors"])]
+    ranks: Option<usize>,
+    /// Where the group's ranks meet, and inspect sees them
+    #[arg(long, value_name = "FILE", requires = "ranks")]
+    share: Option<PathBuf>,
+    /// Run only this rank of the group; other processes run the others
+    #[arg(long, value_name = "RANK", requires = "share")]
+    rank: Option<usize>,
     /// Replay these wire vectors instead, such as tests/vectors/slots.txt
     #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "protocol", "atomic", "block_atomic", "json"])]
     vectors: Option<PathBuf>,
@@ -44,6 +54,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     if let Some(file) = &args.vectors {
         return replay(gpu, file);
+    }
+    if let Some(ranks) = args.ranks {
+        return soak_group(gpu, ranks, args);
     }
     let paths = [
         (Path::HostWarp, args.atomic),
@@ -90,6 +103,43 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     }
     none_wrong(findings.iter().map(|finding| finding.wrong).sum(), "bytes arrived wrong")
+}
+
+/// Runs a share of the operations on a group for each proof of experts' rows.
+fn soak_group(ordinal: usize, ranks: usize, args: &Args) -> Result<()> {
+    let proofs = if args.protocol.is_empty() { &group_soak::PROOFS[..] } else { &args.protocol };
+    let options = |proof| group_soak::options(Options::new().timeout(args.timeout), ranks, proof);
+    Options::new().check(args.rank.unwrap_or(0), ranks)?;
+    proofs.iter().try_for_each(|&proof| options(proof).check(0, ranks))?;
+    let gpu = ranks::open(ordinal)?;
+    let kernel = group_soak::compile(&gpu)?;
+    let each = args.count.div_ceil(proofs.len() as u32);
+    if !args.json {
+        out!(
+            "# soak of a GPU group of {ranks} on {}\n# experts   operations  #wrong",
+            gpu.info().name
+        )?;
+    }
+    let (mut results, mut all_wrong) = (Vec::new(), 0);
+    for (index, &proof) in proofs.iter().enumerate() {
+        let joined = match (args.rank, &args.share) {
+            (Some(rank), Some(path)) => {
+                Ranks::of(&gpu, vec![options(proof).join(&gpu, path, rank, ranks)?])?
+            }
+            _ => Ranks::join_all(&gpu, &options(proof), ranks, args.share.as_deref())?,
+        };
+        let [operations, wrong] =
+            group_soak::run(&gpu, &kernel, joined, index as u32 * each, each)?;
+        if !args.json {
+            out!("{proof:<10} {operations:>11} {wrong:>7}")?;
+        }
+        results.push(json!({ "protocol": proof.name(), "operations": operations, "wrong": wrong }));
+        all_wrong += wrong;
+    }
+    if args.json {
+        output::json(&json!({ "gpu": gpu.info().name, "ranks": ranks, "results": results }))?;
+    }
+    none_wrong(all_wrong, "bytes arrived wrong")
 }
 
 fn replay(gpu: usize, file: &std::path::Path) -> Result<()> {

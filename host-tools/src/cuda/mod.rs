@@ -1,4 +1,4 @@
-//! Links to a running GPU kernel, through pinned memory.
+//! Links to a running GPU kernel, through pinned memory, and collectives among GPU ranks ([`group`]).
 //!
 //! The kernel's end is `dataflag.cuh`, which is built in. The driver and the compiler, NVRTC, are
 //! loaded at run time.
@@ -34,6 +34,8 @@
 //! ```
 
 mod gpu;
+mod graph;
+pub mod group;
 mod kernel;
 mod link;
 mod nvrtc;
@@ -41,7 +43,9 @@ mod pinned;
 mod qualify;
 
 pub use gpu::{Buffer, Gpu, Info, list};
-pub use kernel::{Kernel, Stream};
+#[doc(hidden)]
+pub use graph::{Event, Graph};
+pub use kernel::{Kernel, RawStream, Stream};
 pub use link::{KernelEnd, Port, Setup};
 #[doc(hidden)]
 pub use nvrtc::Cubin;

@@ -22,8 +22,16 @@ macro_rules! source {
 pub(super) use source;
 
 /// Each header, under the name that its `#include` uses.
-const HEADERS: [(&CStr, &str); 10] = [
+const HEADERS: [(&CStr, &str); 18] = [
     (c"dataflag.cuh", source!("dataflag.cuh")),
+    (c"dataflag/channel.cuh", source!("dataflag/channel.cuh")),
+    (c"dataflag/experts.cuh", source!("dataflag/experts.cuh")),
+    (c"pieces.cuh", source!("dataflag/pieces.cuh")),
+    (c"rounds.cuh", source!("dataflag/rounds.cuh")),
+    (c"reduce.cuh", source!("dataflag/reduce.cuh")),
+    (c"steps.cuh", source!("dataflag/steps.cuh")),
+    (c"failure.cuh", source!("dataflag/failure.cuh")),
+    (c"member.cuh", source!("dataflag/member.cuh")),
     (c"dataflag/group.cuh", source!("dataflag/group.cuh")),
     (c"dataflag/link.cuh", source!("dataflag/link.cuh")),
     (c"protocols.cuh", source!("dataflag/protocols.cuh")),
@@ -40,7 +48,9 @@ const HEADERS: [(&CStr, &str); 10] = [
 pub struct Cubin {
     pub(super) image: Vec<u8>,
     /// The kernel's name in the image.
-    pub(super) symbol: String,
+    pub(super) symbol: CString,
+    /// The major and minor version of the NVRTC that made it.
+    version: [i32; 2],
 }
 
 impl Cubin {
@@ -64,6 +74,8 @@ impl Cubin {
             return Err(Error::new(ErrorKind::Io, message));
         }
 
+        let version = check_compiler(capability)?;
+
         let mut program = Program(ptr::null_mut());
         let texts: Vec<_> = headers.iter().map(|header| header.as_ptr()).collect();
         let names = HEADERS.map(|header| header.0.as_ptr());
@@ -84,7 +96,7 @@ impl Cubin {
             sys::nvrtcGetCUBINSize(program.0, &mut size).result()?;
             let mut image = vec![0u8; size];
             sys::nvrtcGetCUBIN(program.0, image.as_mut_ptr().cast()).result()?;
-            Ok(Self { image, symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned() })
+            Ok(Self { image, symbol: CStr::from_ptr(symbol).into(), version })
         };
         compile().map_err(|error: NvrtcError| {
             failed(program.log().unwrap_or_else(|| format!("{:?}", error.0)))
@@ -95,6 +107,44 @@ impl Cubin {
     pub fn image(&self) -> &[u8] {
         &self.image
     }
+
+    /// Refuses a driver, of a version such as 12080, that is of an older major release than NVRTC.
+    pub(super) fn check_driver(&self, driver: i32) -> Result<()> {
+        let [major, minor] = self.version;
+        let (driver_major, driver_minor) = (driver / 1000, driver % 1000 / 10);
+        if major <= driver_major {
+            return Ok(());
+        }
+        let message = format!(
+            "NVRTC {major}.{minor} is too new for this driver, which runs CUDA {driver_major}.{driver_minor}: \
+             put NVRTC {driver_major} on the library path, or update the driver"
+        );
+        Err(Error::new(ErrorKind::Io, message))
+    }
+}
+
+/// Returns NVRTC's version, if it compiles for `capability`.
+fn check_compiler(capability: u32) -> Result<[i32; 2]> {
+    let (mut major, mut minor, mut count) = (0, 0, 0);
+    // SAFETY: the results are writable, and the list has the length that NVRTC asked for.
+    let mut query = || unsafe {
+        sys::nvrtcVersion(&mut major, &mut minor).result()?;
+        sys::nvrtcGetNumSupportedArchs(&mut count).result()?;
+        let mut known = vec![0; count as usize];
+        sys::nvrtcGetSupportedArchs(known.as_mut_ptr()).result().map(|()| known)
+    };
+    let known = query().map_err(|error: NvrtcError| {
+        Error::new(ErrorKind::Io, format!("cannot query NVRTC: {:?}", error.0))
+    })?;
+    if known.contains(&(capability as i32)) {
+        return Ok([major, minor]);
+    }
+    let needed =
+        if known.iter().all(|&known| known > capability as i32) { "an older" } else { "a newer" };
+    let message = format!(
+        "NVRTC {major}.{minor} does not compile for this GPU, sm_{capability}: put {needed} one on the library path"
+    );
+    Err(Error::new(ErrorKind::Io, message))
 }
 
 /// An NVRTC program. cudarc's wrapper has no built-in headers, template names or machine code.

@@ -3,7 +3,7 @@
 use super::host::is_claimed;
 use crate::window::{Backing, HostWindow, Listing, Memory, Occupant, Spec, Survey, Window};
 use dataflag_core::link::{Header, Side};
-use dataflag_core::wire::link::RING;
+use dataflag_core::wire::{gpu, header::IDENTITY, link::RING};
 use dataflag_core::{Error, HeaderError, WindowKind};
 use std::io::{ErrorKind, Read};
 use std::{fmt::Display, fs, path::Path};
@@ -62,6 +62,9 @@ impl Listing {
         }
         let copy = Memory::<RING>::new();
         let Ok(()) = copy.window().write(0, &front);
+        if front.starts_with(b"DFLG") && front[IDENTITY + 2] == gpu::KIND {
+            return Some(vec![whole("GPU group".to_owned())]);
+        }
         let mut listings = Vec::new();
         let mut searched = size;
         match Header::read(&copy.window()) {

@@ -20,6 +20,7 @@ mod activity;
 mod diagnose;
 mod files;
 mod finding;
+mod gpu_group;
 mod group;
 mod host;
 #[cfg(feature = "serde")]
@@ -30,6 +31,7 @@ mod slots;
 mod text;
 
 pub use finding::{Finding, Kind};
+pub use gpu_group::{GpuGroup, GpuRank};
 pub use group::{Group, Rank};
 pub use locate::find_header;
 pub use report::{Direction, End, Life, Link, Report, State};
@@ -65,14 +67,15 @@ impl<W: HostWindow> Inspector<W> {
     ///
     /// A file that no process shares counts as an image, in which a still heartbeat means nothing.
     pub fn observe(&self, interval: Duration) -> Result<Report> {
-        let (activity, snapshot) = self.watch(interval, || self.snapshot()).map_err(Into::into)?;
+        let (activity, snapshot) =
+            self.watch(interval, || self.snapshot(true)).map_err(Into::into)?;
         Ok(snapshot.report(activity.as_ref()))
     }
 
     /// Reads a dump or a raw memory image. Only a dump tells whether the ends were running.
     pub fn image(&self) -> Result<Report> {
         let activity = Activity::recorded(&self.window).map_err(Into::into)?;
-        Ok(self.snapshot().map_err(Into::into)?.report(activity.as_ref()))
+        Ok(self.snapshot(false).map_err(Into::into)?.report(activity.as_ref()))
     }
 
     /// Whether the window ends in the record that [`Inspector::dump`] appends.
@@ -126,7 +129,10 @@ impl<W: HostWindow> Inspector<W> {
     }
 
     /// Reads the state of the link or group once.
-    fn snapshot(&self) -> Result<Snapshot, W::Error> {
+    fn snapshot(&self, live: bool) -> Result<Snapshot, W::Error> {
+        if let Some(group) = GpuGroup::read(&self.window, live)? {
+            return Ok(Snapshot::GpuGroup(group));
+        }
         if let Some(group) = Group::read(&self.window)? {
             return Ok(group.map_or_else(Snapshot::Nothing, Snapshot::Group));
         }
@@ -186,6 +192,7 @@ impl<W: HostWindow> Inspector<W> {
 enum Snapshot {
     Link(Link),
     Group(Group),
+    GpuGroup(GpuGroup),
     Nothing(Finding),
 }
 
@@ -194,13 +201,31 @@ impl Snapshot {
         match self {
             Self::Link(mut link) => {
                 link.add_activity(activity);
-                Report { diagnosis: diagnose::link(&link), link: Some(link), group: None }
+                Report {
+                    diagnosis: diagnose::link(&link),
+                    link: Some(link),
+                    group: None,
+                    gpu_group: None,
+                }
             }
             Self::Group(mut group) => {
                 group.add_activity(activity);
-                Report { diagnosis: vec![group.diagnose(activity)], link: None, group: Some(group) }
+                Report {
+                    diagnosis: vec![group.diagnose(activity)],
+                    link: None,
+                    group: Some(group),
+                    gpu_group: None,
+                }
             }
-            Self::Nothing(finding) => Report { link: None, group: None, diagnosis: vec![finding] },
+            Self::GpuGroup(group) => Report {
+                diagnosis: vec![group.finding()],
+                link: None,
+                group: None,
+                gpu_group: Some(group),
+            },
+            Self::Nothing(finding) => {
+                Report { link: None, group: None, gpu_group: None, diagnosis: vec![finding] }
+            }
         }
     }
 }

@@ -17,6 +17,9 @@ pub struct Report {
     pub link: Option<Link>,
     /// The group, if it holds one of those.
     pub group: Option<Group>,
+    /// The GPU group, if it holds the file of one.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub gpu_group: Option<super::GpuGroup>,
     /// At least one finding. The first is the likeliest cause of the others.
     pub diagnosis: Vec<Finding>,
 }

@@ -192,6 +192,9 @@ impl fmt::Display for Report {
         if let Some(group) = &self.group {
             writeln!(f, "{group}")?;
         }
+        if let Some(group) = &self.gpu_group {
+            writeln!(f, "{group}")?;
+        }
         f.write_str("diagnosis")?;
         self.diagnosis.iter().try_for_each(|finding| write!(f, "\n  {finding}"))
     }

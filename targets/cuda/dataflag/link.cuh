@@ -251,7 +251,7 @@ public:
 private:
     DATAFLAG_FN Status send_message(const void* data, u32 len, u32 immediate, Timeout timeout) {
         const char* const bytes = static_cast<const char*>(data);
-        if (__builtin_expect((len < this->fast_limit_) & (pending_ < this->slots_), 1)) {
+        if (__builtin_expect((len < this->fast_limit_) & (pending_ < this->slots_) & !is_check_due(), 1)) {
             // Orders every thread's writes to `data`, and the last read of credit, before the send.
             Team::sync();
             Protocol::template write_fast<Plan>(this->slot_, bytes, len);
@@ -259,7 +259,8 @@ private:
             if (this->fault_ != Status::Ok) return this->fault_;
             if (len > this->capacity()) return Status::TooLong;
             if (closed_) return Status::Closed;
-            const Status status = pending_ < this->slots_ ? Status::Ok : wait_for_credit(this->slots_ - 1, timeout);
+            Status status = pending_ < this->slots_ ? Status::Ok : wait_for_credit(this->slots_ - 1, timeout);
+            if (status == Status::Ok) status = check_session();
             if (status != Status::Ok) return status;
             // Orders the same as the barrier above.
             Team::sync();
@@ -275,6 +276,26 @@ private:
         // Orders every thread's reads of `data` before the caller's next writes to it.
         Team::sync();
         return Status::Ok;
+    }
+
+    // Credit is not enough to send on: the peer may have restarted or reformatted the link since. A check
+    // is a trip across the bus, so a busy sender makes one only every CHECK_CYCLES, about 0.1 ms. Nothing
+    // can reformat a link between two blocks.
+    DATAFLAG_FN bool is_check_due() const {
+        return Scope::WIDEST == System::WIDEST && !detail::all_lanes(u64(clock64()) < next_check_);
+    }
+
+    DATAFLAG_FN Status check_session() {
+        using namespace detail;
+        if (Scope::WIDEST != System::WIDEST) return Status::Ok;
+        Status status = Status::Ok;
+        if (Team::warp() == 0 && is_check_due()) {
+            const u32 session = Scope::load(this->inbox_ + map::SENDER + map::SESSION);
+            const u32 agreed = Scope::load(this->inbox_ + map::AGREED);
+            status = session != this->session_ ? Status::Wiped : agreed != session ? Status::Restarted : Status::Ok;
+            next_check_ = clock64() + CHECK_CYCLES;
+        }
+        return this->record_fault(Team::broadcast(Status(from_lane(0, u32(status)))));
     }
 
     // Reads the peer's credit. One from another session, or for messages never sent, is ignored.
@@ -299,8 +320,11 @@ private:
         return this->record_fault(Team::broadcast(status));
     }
 
+    static constexpr u64 CHECK_CYCLES = 200000;
+
     // The messages sent whose credit has not been seen.
     u32 pending_;
+    u64 next_check_ = 0;
     bool closed_ = false;
 };
 

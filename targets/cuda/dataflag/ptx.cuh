@@ -1,4 +1,4 @@
-// All the PTX: accesses to memory that a peer can see, the lane number and the clock.
+// All the PTX: accesses to memory that a peer can see, the lane number, the clock and `f16`.
 
 #ifndef DATAFLAG_PTX_CUH
 #define DATAFLAG_PTX_CUH
@@ -31,6 +31,46 @@ DATAFLAG_FN u64 now() {
     return nanoseconds;
 }
 
+// Called between two polls of a thread that waits on its own. A GPU needs nothing here.
+DATAFLAG_FN void relax() {}
+
+// Hides `value` from the optimiser, so that what follows from it is worked out where it is used. Otherwise
+// every rank's addresses would be hoisted out of all loops, and spilled.
+DATAFLAG_FN void refresh(u32& value) { asm volatile("" : "+r"(value)); }
+DATAFLAG_FN void refresh(u64& value) { asm volatile("" : "+l"(value)); }
+
+// Accesses to a buffer that is used once, and so should not push inboxes out of the cache.
+DATAFLAG_FN Chunk load_streaming(const char* from) {
+    Chunk v;
+    asm volatile("ld.global.cs.v2.u64 {%0, %1}, [%2];" : "=l"(v.low), "=l"(v.high) : "l"(from) : "memory");
+    return v;
+}
+
+DATAFLAG_FN void store_streaming(char* to, Chunk v) {
+    asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" :: "l"(to), "l"(v.low), "l"(v.high) : "memory");
+}
+
+// For a kernel that was launched to overlap the one before it: waits until that has ended, and lets the
+// next one start.
+DATAFLAG_FN void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Converts the low 16 bits of a word from and to `f16`, rounding to the nearest.
+DATAFLAG_FN float from_half(u32 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
+    return value;
+}
+
+DATAFLAG_FN u32 to_half(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
 }  // namespace detail
 
 // Defines the accesses of one scope, which says who may be at the other end. The peer may touch the
@@ -45,6 +85,12 @@ DATAFLAG_FN u64 now() {
                          : "=r"(v) : "l"(from) : "memory");                                       \
             return v;                                                                             \
         }                                                                                         \
+        static DATAFLAG_FN u64 load_wide(const char* from) {                                      \
+            u64 v;                                                                                \
+            asm volatile("ld.relaxed." scope ".global.u64 %0, [%1];"                              \
+                         : "=l"(v) : "l"(from) : "memory");                                       \
+            return v;                                                                             \
+        }                                                                                         \
         static DATAFLAG_FN u64 load_acquire(const char* from) {                                   \
             u64 v;                                                                                \
             asm volatile("ld.acquire." scope ".global.u64 %0, [%1];"                              \
@@ -57,6 +103,14 @@ DATAFLAG_FN u64 now() {
             asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
                          "@p ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2]; }"                \
                          : "=l"(v.low), "=l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
+            return v;                                                                             \
+        }                                                                                         \
+        /* The same with zeros for garbage, which would hold its registers through every loop. */ \
+        static DATAFLAG_FN detail::Chunk load_or_zero(bool wanted, const char* from) {            \
+            detail::Chunk v{0, 0};                                                                \
+            asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"                                  \
+                         "@p ld.relaxed." scope ".global.v2.u64 {%0, %1}, [%2]; }"                \
+                         : "+l"(v.low), "+l"(v.high) : "l"(from), "r"(u32(wanted)) : "memory");   \
             return v;                                                                             \
         }                                                                                         \
         static DATAFLAG_FN void store(char* to, u32 v) {                                          \
@@ -80,7 +134,7 @@ DATAFLAG_FN u64 now() {
         static DATAFLAG_FN void fence() { asm volatile("fence.acq_rel." scope ";" ::: "memory"); } \
     }
 
-// The peer is the host.
+// The peer is the host, another process or another GPU.
 DATAFLAG_SCOPE(System, "sys", 64);
 // The peer is a thread block on this GPU.
 DATAFLAG_SCOPE(Device, "gpu", 128);

@@ -20,6 +20,7 @@ enum class Status : u32 {
     Restarted = 35,    // The peer restarted.
     Wiped = 36,        // Something overwrote this end's inbox.
     Corrupt = 37,      // The peer announced a length that no slot can hold.
+    GroupFailed = 38,  // A GPU group has failed. The rank's host can say why, and who is to blame.
 };
 
 // Whether the session is over, so that every later call fails the same way.
@@ -63,6 +64,17 @@ DATAFLAG_FN u32 sum_of_lanes(u32 value) {
 #else
     for (u32 step = LANES / 2; step != 0; step /= 2) {
         value += __shfl_xor_sync(EVERY_LANE, value, step);
+    }
+    return value;
+#endif
+}
+
+DATAFLAG_FN u32 or_of_lanes(u32 value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(EVERY_LANE, value);
+#else
+    for (u32 step = LANES / 2; step != 0; step /= 2) {
+        value |= __shfl_xor_sync(EVERY_LANE, value, step);
     }
     return value;
 #endif

@@ -14,7 +14,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __noinline__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static thread_local
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())
@@ -33,6 +33,8 @@ struct Place {
 const Place& place();
 // Waits for the rest of the warp, or of the block, and returns what each of those threads gave.
 const unsigned long long* sync(bool whole_block, unsigned long long value);
+// Lets the block's other threads run.
+void yield();
 // Queues a 16 B store until the warp's other lanes have made theirs.
 void store_later(char* to, unsigned long long low, unsigned long long high);
 void flush_stores();
@@ -83,11 +85,33 @@ inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned flip) {
     return __shfl_sync(mask, value, threadIdx.x ^ flip);
 }
 
-inline void atomicAdd(unsigned long long* sum, unsigned long long more) { __sync_fetch_and_add(sum, more); }
-
-inline void atomicCAS(unsigned long long* word, unsigned long long old, unsigned long long value) {
-    __sync_val_compare_and_swap(word, old, value);
+inline unsigned __ballot_sync(unsigned, bool holds) {
+    const auto* all = emulator::sync(false, holds);
+    unsigned lanes = 0;
+    for (unsigned lane = 0; lane < 32; lane++) lanes |= unsigned(all[lane]) << lane;
+    return lanes;
 }
+
+template <class T>
+T atomicAdd(T* sum, T more) {
+    return __sync_fetch_and_add(sum, more);
+}
+
+inline unsigned atomicOr(unsigned* word, unsigned bits) { return __sync_fetch_and_or(word, bits); }
+
+inline unsigned long long atomicCAS(unsigned long long* word, unsigned long long old, unsigned long long value) {
+    return __sync_val_compare_and_swap(word, old, value);
+}
+
+#define __ffs __builtin_ffs
+#define __popc __builtin_popcount
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
 
 static thread_local char shared_origin;
 inline unsigned __cvta_generic_to_shared(char* pointer) { return size_t(pointer) - size_t(&shared_origin); }
@@ -106,6 +130,20 @@ struct __align__(16) Chunk {
 
 inline u32 lane() { return threadIdx.x % 32; }
 inline u64 now() { return emulator::nanoseconds(); }
+inline void relax() { emulator::yield(); }
+inline void refresh(u32&) {}
+inline void refresh(u64&) {}
+inline void follow_previous_kernel() {}
+
+inline Chunk* aligned(const char* address) {
+    if (size_t(address) % sizeof(Chunk) != 0) __builtin_trap();
+    return (Chunk*)address;
+}
+
+inline Chunk load_streaming(const char* from) { return *aligned(from); }
+inline void store_streaming(char* to, Chunk value) { *aligned(to) = value; }
+inline float from_half(u32 bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
+inline u32 to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
 
 }  // namespace detail
 
@@ -122,6 +160,7 @@ struct System {
 
     static u32 load(const char* from) { return __atomic_load_n(word<u32>(from), __ATOMIC_ACQUIRE); }
     static u64 load_acquire(const char* from) { return __atomic_load_n(word<u64>(from), __ATOMIC_ACQUIRE); }
+    static u64 load_wide(const char* from) { return load_acquire(from); }
 
     static detail::Chunk load_if(bool wanted, const char* from) {
         // A lane that skips the load gets what it loaded last, as it would from a register.
@@ -129,6 +168,10 @@ struct System {
         if (!wanted) return last[threadIdx.x];
         const u64 high = load_acquire((char*)&word<detail::Chunk>(from)->high);
         return last[threadIdx.x] = {load_acquire(from), high};
+    }
+
+    static detail::Chunk load_or_zero(bool wanted, const char* from) {
+        return wanted ? load_if(true, from) : detail::Chunk{0, 0};
     }
 
     static void store(char* to, u32 value) { __atomic_store_n(word<u32>(to), value, __ATOMIC_RELEASE); }

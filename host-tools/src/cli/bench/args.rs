@@ -53,7 +53,7 @@ pub(crate) struct Args {
     /// Whether to check the results: 0 or 1. pingpong always does
     #[arg(short = 'c', long, value_name = "N", default_value_t = 1)]
     pub check: u32,
-    /// How many ranks, each a process [default: 2]
+    /// How many ranks, each a process, or on a GPU a stream [default: 2]
     #[arg(short = 'g', long, alias = "ngpus", value_name = "N", value_parser = parse::count::<usize>)]
     pub ranks: Option<usize>,
     /// The longest wait for a peer, such as 500ms or 2s; 0 is no limit
@@ -78,6 +78,8 @@ pub(crate) struct Args {
     pub collective: CollectiveArgs,
     #[command(flatten)]
     pub moe: MoeArgs,
+    #[command(flatten)]
+    pub gpu: GpuArgs,
     /// A file to make, net:HOST:PORT, cuda:N, or sim: for counts in place of times [default: a temporary file]
     #[arg(long, help_heading = "Window")]
     pub window: Option<Spec>,
@@ -133,6 +135,19 @@ impl<T: Copy> OrAll<T> {
         let count = if used { usize::MAX } else { 1 };
         self.0.map_or_else(|| all.into_iter().take(count).collect(), |one| vec![one])
     }
+}
+
+/// The flags that only a GPU takes.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "GPU")]
+pub(crate) struct GpuArgs {
+    /// The most thread blocks of a rank [default: the ranks share half of the GPU]
+    #[arg(long, value_name = "N", value_parser = parse::count::<u32>)]
+    pub blocks: Option<u32>,
+    /// Run alltoall among the thread blocks of one kernel, not among streams
+    #[arg(long)]
+    pub in_kernel: bool,
 }
 
 /// The flags that only `moe` takes.

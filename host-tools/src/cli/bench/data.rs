@@ -138,6 +138,10 @@ pub(super) trait Work {
     /// The collective on the buffers at `place`.
     fn collective(&mut self, place: usize) -> Collective<'_>;
 
+    /// The bytes of the input, unless that is in place, and of the output.
+    #[cfg(feature = "cuda")]
+    fn bytes(&mut self, place: usize) -> (Option<&[u8]>, &mut [u8]);
+
     /// How many elements of the result of `iteration` at `place` are wrong.
     fn wrong(&self, place: usize, iteration: usize) -> u64;
 }
@@ -274,6 +278,12 @@ impl<T: Sample> Work for Typed<T> {
             _ => Collective::barrier(),
         };
         collective.algorithm(algorithm)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn bytes(&mut self, place: usize) -> (Option<&[u8]>, &mut [u8]) {
+        let output = dataflag::core::group::kernels::bytes_mut(self.recv.at_mut(place));
+        (self.send.as_ref().map(|send| bytes(send.at(place))), output)
     }
 
     fn wrong(&self, place: usize, iteration: usize) -> u64 {

@@ -1,4 +1,4 @@
-//! `dataflag bench OP --window cuda:N`.
+//! `dataflag bench OP --window cuda:N`, for links and for ranks within one kernel.
 
 use super::table::{self, Row, Table};
 use super::{args::Args, driver::Report};
@@ -30,8 +30,7 @@ impl Op {
             ("pingpong", Some(2)) => Ok(Self::BlockPingpong),
             ("pingpong", Some(ranks)) => bail!(Usage, "pingpong takes 2 ranks, not {ranks}"),
             ("sendrecv", links) => Ok(Self::Stream(links.unwrap_or(1))),
-            ("alltoall", _) => Ok(Self::AllToAll(args.ranks())),
-            (op, _) => bail!(Usage, "a GPU runs pingpong, sendrecv and alltoall, not {op}"),
+            _ => Ok(Self::AllToAll(args.ranks())),
         }
     }
 
@@ -138,6 +137,9 @@ pub(super) fn run(gpu: usize, args: &Args) -> Result<()> {
     let guarantees = args.guarantees.over(GUARANTEES);
     if args.slot_size.is_some() {
         bail!(Usage, "--slot-size does not apply to a GPU, where a slot is one message");
+    }
+    if args.gpu.blocks.is_some() {
+        bail!(Usage, "--blocks applies only to a GPU group");
     }
     if args.iters.max(args.warmup_iters) > Some(MAX_ITERATIONS) {
         bail!(Usage, "a GPU runs at most {MAX_ITERATIONS} iterations");

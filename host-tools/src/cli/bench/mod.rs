@@ -10,6 +10,8 @@ pub(crate) mod demo;
 mod driver;
 #[cfg(feature = "cuda")]
 mod gpu;
+#[cfg(feature = "cuda")]
+mod gpu_group;
 mod groups;
 mod links;
 mod memory;
@@ -31,9 +33,16 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
     match (&args.window, args.op) {
         #[cfg(feature = "cuda")]
+        (Some(Spec::Cuda(_)), "moe") => moe::run(args),
+        #[cfg(feature = "cuda")]
+        (Some(Spec::Cuda(gpu)), _) if gpu_group::is_asked_for(args) => gpu_group::run(*gpu, args),
+        #[cfg(feature = "cuda")]
         (Some(Spec::Cuda(gpu)), _) => gpu::run(*gpu, args),
         #[cfg(not(feature = "cuda"))]
         (Some(Spec::Cuda(_)), _) => Err(crate::error::no_cuda()),
+        _ if args.gpu.blocks.is_some() || args.gpu.in_kernel => {
+            Err(crate::error::usage("--blocks and --in-kernel need --window cuda:N").into())
+        }
         (_, "pingpong") => pingpong::run(args),
         (_, "moe") => moe::run(args),
         _ => collective::run(args),

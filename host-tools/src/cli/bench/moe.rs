@@ -1,6 +1,8 @@
 //! `dataflag bench moe`: expert dispatch and combine, against a stop-and-wait baseline.
 
 mod baseline;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod layer;
 mod measure;
 
@@ -16,6 +18,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let element = args.collective.datatype.map_or(Some(Type::Bf16), |element| element.0);
     let element = element.ok_or_else(|| usage("moe takes one type at a time"))?;
     let model = Model { tokens, experts, hidden, top_k, skew, element };
+    #[cfg(feature = "cuda")]
+    if let Some(dataflag::window::Spec::Cuda(ordinal)) = args.window {
+        return gpu::run(ordinal, args, &model);
+    }
     let mut groups = Groups::new(args, &[baseline::NAME])?;
     let guarantees = groups.guarantees;
     model.check(groups.ranks)?;

@@ -66,7 +66,13 @@ impl Point {
 impl Kernels {
     /// Opens `cuda:ordinal`. Each wait lasts at most `timeout`, or as long as the peer lives.
     pub(crate) fn open(ordinal: usize, timeout: Option<Duration>) -> Result<Self> {
-        Ok(Self { gpu: Gpu::open(ordinal)?, timeout, compiled: HashMap::new() })
+        let gpu = Gpu::open(ordinal)?;
+        if gpu.info().watchdog {
+            crate::output::say(format_args!(
+                "cuda:{ordinal} drives a display, whose watchdog ends a kernel after a few seconds: keep runs short"
+            ));
+        }
+        Ok(Self { gpu, timeout, compiled: HashMap::new() })
     }
 
     /// Refuses more `blocks` than can run at once, before any memory is allocated for them.

@@ -2,9 +2,11 @@
 
 mod blocks;
 mod echo;
+pub(crate) mod group_soak;
 mod instance;
 mod job;
 mod kernels;
+pub(crate) mod ranks;
 pub(crate) mod soak;
 mod stream;
 pub(crate) mod vectors;
