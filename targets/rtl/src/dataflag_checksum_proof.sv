@@ -72,7 +72,7 @@ module dataflag_checksum_proof #(
   logic [WORDS-1:0] words2;
   logic [63:0] sum;
 
-  assign needed = (beat - body) & ~OFFSET_WIDTH'(BATCH - 1);
+  assign needed = (beat - body) & ~(OFFSET_WIDTH'(BATCH - 1));
   assign sum_offset = head + OFFSET_WIDTH'(SUMS + 32'(batch) / BATCH * 8);
   assign proof_offset = body + position;
   assign reading = state == PAYLOAD && read_ready;

@@ -20,7 +20,7 @@ module dataflag_cursor #(
   localparam int HEADS = dataflag_layout::heads(PROTOCOL, SLOTS, SLOT_SIZE);
   localparam logic [31:0] EPOCH_MASK = ~32'd0 >> (32 - EPOCH_BITS);
   localparam logic [31:0] LAST_EPOCH = EPOCH_MASK - 1;
-  localparam logic [OFFSET_WIDTH-1:0] LINES = ~OFFSET_WIDTH'(dataflag_layout::CACHE_LINE - 1);
+  localparam logic [OFFSET_WIDTH-1:0] LINES = ~(OFFSET_WIDTH'(dataflag_layout::CACHE_LINE - 1));
 
   logic last_slot, last_epoch;
 

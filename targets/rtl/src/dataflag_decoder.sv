@@ -43,7 +43,7 @@ module dataflag_decoder #(
     input  logic                  m_axis_tready
 );
   localparam int LEFT_WIDTH = $clog2(SLOT_SIZE + 128);
-  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~OFFSET_WIDTH'(BYTES - 1);
+  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~(OFFSET_WIDTH'(BYTES - 1));
   // In `ll`, the length is the first word of payload.
   localparam int PREFIX = PROTOCOL == dataflag_layout::LL ? 4 : 0;
 

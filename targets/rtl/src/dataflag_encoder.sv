@@ -48,7 +48,7 @@ module dataflag_encoder #(
   localparam int GRANULE = dataflag_layout::granule(PROTOCOL, BYTES);
   localparam int HEAD_WIDTH = IS_FLAGGED ? DATA_WIDTH : 8 * dataflag_layout::head_stride(PROTOCOL, SLOT_SIZE);
   localparam int EPOCH_AT = dataflag_wire::SLOT_SIGNAL_EPOCH;
-  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~OFFSET_WIDTH'(BYTES - 1);
+  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~(OFFSET_WIDTH'(BYTES - 1));
   // In `ll`, the length takes the place of a word before the frame.
   localparam int PREFIX = PROTOCOL == dataflag_layout::LL ? 4 : 0;
 
@@ -92,7 +92,7 @@ module dataflag_encoder #(
     dataflag_sentinel_format #(.DATA_WIDTH(DATA_WIDTH), .SLOT_SIZE(SLOT_SIZE), .OFFSET_WIDTH(OFFSET_WIDTH)) format (.*);
   end else begin : g_raw
     assign wire2 = payload2;
-    always_ff @(posedge clk) body_last <= (OFFSET_WIDTH'(frame_length) - 1) & ~OFFSET_WIDTH'(3);
+    always_ff @(posedge clk) body_last <= (OFFSET_WIDTH'(frame_length) - 1) & ~(OFFSET_WIDTH'(3));
     if (IS_SIGNAL) begin : g_signal
       // Where only a fence gives order, the epoch is a run of its own after one.
       assign head_last = OFFSET_WIDTH'(ordered || fenced ? EPOCH_AT : dataflag_wire::SLOT_SIGNAL_LEN);
@@ -149,7 +149,7 @@ module dataflag_encoder #(
         if (position == (body_last & BEATS)) state <= DRAIN;
         position <= (position + OFFSET_WIDTH'(BYTES)) & BEATS;
         read_position <= (read_position + (LENGTH_WIDTH + 1)'(dataflag_layout::beat_payload(PROTOCOL, BYTES, position[8:0])))
-            & ~(LENGTH_WIDTH + 1)'(GRANULE - 1);
+            & ~((LENGTH_WIDTH + 1)'(GRANULE - 1));
       end
       DRAIN: begin
         if (!valid1 && !(scanning && valid2) && !busy) begin
@@ -187,8 +187,8 @@ module dataflag_encoder #(
 
     if (rescan2) begin
       state <= BODY;
-      position <= position2 & ~OFFSET_WIDTH'(dataflag_layout::MASKED_BLOCK - 1);
-      read_position <= (LENGTH_WIDTH + 1)'(position2) & ~(LENGTH_WIDTH + 1)'(dataflag_layout::MASKED_BLOCK - 1);
+      position <= position2 & ~(OFFSET_WIDTH'(dataflag_layout::MASKED_BLOCK - 1));
+      read_position <= (LENGTH_WIDTH + 1)'(position2) & ~((LENGTH_WIDTH + 1)'(dataflag_layout::MASKED_BLOCK - 1));
     end
     if (rescan2 || rst) begin
       valid1 <= 0;

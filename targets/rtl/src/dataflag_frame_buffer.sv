@@ -90,7 +90,7 @@ module dataflag_frame_buffer #(
       in_frame <= 1;
       doomed <= !keeps;
       any_marked <= any_marked || marked;
-      if (keeps) received <= (received + LENGTH_WIDTH'(BYTES)) & ~LENGTH_WIDTH'(BYTES - 1);
+      if (keeps) received <= (received + LENGTH_WIDTH'(BYTES)) & ~(LENGTH_WIDTH'(BYTES - 1));
     end
     if (valid && last && keeps) begin
       next_valid <= 1;
@@ -121,12 +121,14 @@ module dataflag_frame_buffer #(
   logic [SHIFT-1:0] position1, position2;
 
   for (genvar bank = 0; bank < BANKS; bank++) begin : g_bank
+    logic [INDEX_WIDTH-1:0] read_beat;
+    assign read_beat = INDEX_WIDTH'((32'(read_position) + (BANKS - 1 - bank) * GRANULE) >> SHIFT);
     dataflag_ram #(.WIDTH(BITS), .INDEX_WIDTH(INDEX_WIDTH + 1)) ram (
         .clk,
         .write_lanes(valid && size != 0),
-        .write_index({filling, INDEX_WIDTH'(received >> SHIFT)}),
+        .write_index({filling, received[SHIFT+:INDEX_WIDTH]}),
         .write_data(data[bank*BITS+:BITS]),
-        .read_index({oldest, INDEX_WIDTH'((32'(read_position) + (BANKS - 1 - bank) * GRANULE) >> SHIFT)}),
+        .read_index({oldest, read_beat}),
         .read_data(banked1[bank*BITS+:BITS])
     );
     assign read_data[bank*BITS+:BITS] = banked2[BITS*((bank+32'(position2)/GRANULE)%BANKS)+:BITS];

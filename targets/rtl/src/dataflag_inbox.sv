@@ -127,16 +127,16 @@ module dataflag_inbox #(
   always_ff @(posedge clk) begin
     write_from_bus <= w_beat;
     if (word_store) begin
-      write_strobe <= BYTES'(4'hF) << (word_offset[SHIFT-1:0] & ~SHIFT'(3));
-      write_offset <= word_offset & ~OFFSET_WIDTH'(BYTES - 1);
+      write_strobe <= BYTES'(4'hF) << (word_offset[SHIFT-1:0] & ~(SHIFT'(3)));
+      write_offset <= word_offset & ~(OFFSET_WIDTH'(BYTES - 1));
       write_data   <= {(BYTES / 4) {word_stored}};
     end else if (fill_valid) begin
       write_strobe <= '1;
-      write_offset <= fill_offset & ~OFFSET_WIDTH'(BYTES - 1);
+      write_offset <= fill_offset & ~(OFFSET_WIDTH'(BYTES - 1));
       write_data   <= {(BYTES / 4) {fill_word}};
     end else begin
       write_strobe <= w_beat && !w_refused ? s_axi_wstrb : '0;
-      write_offset <= w_offset & ~OFFSET_WIDTH'(BYTES - 1);
+      write_offset <= w_offset & ~(OFFSET_WIDTH'(BYTES - 1));
       write_data   <= s_axi_wdata;
     end
   end

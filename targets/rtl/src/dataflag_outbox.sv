@@ -57,7 +57,7 @@ module dataflag_outbox #(
 
   always_ff @(posedge clk) begin
     valid <= beat_valid && !rst;
-    offset <= beat_offset & ~OFFSET_WIDTH'(3);
+    offset <= beat_offset & ~(OFFSET_WIDTH'(3));
     run_end <= beat_until;
     data <= beat_data;
     if (valid) in_burst <= !ends_run && offset[PAGE-1:SHIFT] != '1;

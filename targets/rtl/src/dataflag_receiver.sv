@@ -45,7 +45,7 @@ module dataflag_receiver #(
   localparam int RING = dataflag_wire::LINK_RING;
   localparam int BODY_STRIDE = dataflag_layout::body_stride(PROTOCOL, SLOT_SIZE);
   localparam int HEAD_SIZE = dataflag_layout::align(dataflag_layout::head_size(PROTOCOL, SLOT_SIZE), BYTES);
-  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~OFFSET_WIDTH'(BYTES - 1);
+  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~(OFFSET_WIDTH'(BYTES - 1));
 
   localparam logic [2:0] IDLE = 0, READ = 1, FILL_BODY = 2, FILL_HEAD = 3, CONSUME = 4, FILL_ALL = 5, SCRUBBED = 6;
   logic [2:0] state;

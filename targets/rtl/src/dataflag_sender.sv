@@ -55,7 +55,7 @@ module dataflag_sender #(
 );
   localparam int INBOX_SIZE = dataflag_layout::inbox_size(PROTOCOL, SLOTS, SLOT_SIZE);
   localparam int CREDITED_WIDTH = $clog2(SLOTS + 1);
-  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~OFFSET_WIDTH'(BYTES - 1);
+  localparam logic [OFFSET_WIDTH-1:0] BEATS = ~(OFFSET_WIDTH'(BYTES - 1));
 
   localparam logic [1:0] FREE = 0, MESSAGE = 1, CREDIT = 2, RUN = 3;
   logic [1:0] turn;

@@ -70,7 +70,7 @@ module dataflag_sentinel_format #(
   always_ff @(posedge clk) begin
     ordered <= dataflag_layout::is_ordered(guarantees);
     unit <= dataflag_layout::unit_mask(guarantees);
-    body_last <= ((OFFSET_WIDTH'(frame_length) - 1) | (ordered ? '0 : OFFSET_WIDTH'(unit))) & ~OFFSET_WIDTH'(3);
+    body_last <= ((OFFSET_WIDTH'(frame_length) - 1) | (ordered ? '0 : OFFSET_WIDTH'(unit))) & ~(OFFSET_WIDTH'(3));
     head_last <= OFFSET_WIDTH'((32'(frame_length) + BLOCK - 1) / BLOCK * 4);
   end
 endmodule

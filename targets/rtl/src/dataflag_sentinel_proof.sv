@@ -69,7 +69,7 @@ module dataflag_sentinel_proof #(
   for (genvar i = 0; i < WORDS; i++) begin : g_word
     logic probed2, missing3;
     assign probed2 = ((position2 | 9'(4 * i + 3)) & unit) == unit;
-    assign satisfied3[i] = !missing3 || left <= (LEFT_WIDTH'(4 * i) & ~LEFT_WIDTH'(unit));
+    assign satisfied3[i] = !missing3 || left <= (LEFT_WIDTH'(4 * i) & ~(LEFT_WIDTH'(unit)));
     always_ff @(posedge clk) begin
       missing3 <= probed2 && !dataflag_layout::has_arrived(read_data[32*i+:32]);
       payload3[32*i+:32] <= read_data[32*i+:32] ^ (probed2 ? mask2 : 32'd0);
