@@ -69,6 +69,7 @@ module dataflag_encoder #(
   logic [OFFSET_WIDTH-1:0] position;   // in the body or the head
   logic [OFFSET_WIDTH-1:0] position1, position2;
   logic [LENGTH_WIDTH+1:0] left1;      // the frame's bytes from the beat on; negative past its end
+  logic [6:0] size;                    // the payload that the beat at `position` holds
   logic [BYTES-1:0] keep2;
   logic [DATA_WIDTH-1:0] payload2;     // the frame's bytes, and zeros after them
 
@@ -119,6 +120,7 @@ module dataflag_encoder #(
   end
 
   assign ordered = dataflag_layout::is_ordered(guarantees);
+  assign size = dataflag_layout::beat_payload(PROTOCOL, BYTES, position[8:0]);
   assign done = state == DONE;
 
   always_ff @(posedge clk) begin
@@ -142,14 +144,13 @@ module dataflag_encoder #(
       PLAN: begin
         if (ready) state <= IS_FLAGGED || frame_length != 0 ? BODY : DRAIN;
         position <= 0;
-        read_position <= (LENGTH_WIDTH + 1)'(-PREFIX);
+        read_position <= -((LENGTH_WIDTH + 1)'(PREFIX));
       end
       BODY:
       if (beat_room) begin
         if (position == (body_last & BEATS)) state <= DRAIN;
         position <= (position + OFFSET_WIDTH'(BYTES)) & BEATS;
-        read_position <= (read_position + (LENGTH_WIDTH + 1)'(dataflag_layout::beat_payload(PROTOCOL, BYTES, position[8:0])))
-            & ~((LENGTH_WIDTH + 1)'(GRANULE - 1));
+        read_position <= (read_position + (LENGTH_WIDTH + 1)'(size)) & ~((LENGTH_WIDTH + 1)'(GRANULE - 1));
       end
       DRAIN: begin
         if (!valid1 && !(scanning && valid2) && !busy) begin
