@@ -19,39 +19,47 @@ module pair #(
   logic tlast, tvalid = 0;
   int received = 0;
 
+  // Each side's writes as they reach the other, and its own slave port's readiness.
+  wire [31:0] far_awaddr[2];
+  wire [7:0] far_awlen[2];
+  wire [DATA_WIDTH-1:0] far_wdata[2];
+  wire [BYTES-1:0] far_wstrb[2];
+  wire [1:0] far_awvalid, far_wlast, far_wvalid, awready, wready;
+
   for (genvar side = 0; side < 2; side++) begin : g_side
-    wire [31:0] awaddr, far_awaddr;
-    wire [7:0] awlen, far_awlen;
-    wire [DATA_WIDTH-1:0] wdata, far_wdata;
-    wire [BYTES-1:0] wstrb, far_wstrb;
-    wire awvalid, wlast, wvalid, bvalid, far_awvalid, far_wlast, far_wvalid, awready, wready;
+    localparam int OWN = side, PEER = 1 - side;
+    wire [31:0] awaddr;
+    wire [7:0] awlen;
+    wire [DATA_WIDTH-1:0] wdata;
+    wire [BYTES-1:0] wstrb;
+    wire awvalid, wlast, wvalid, bvalid;
     wire up, tready, out_valid, out_last;
 
     dataflag_core #(
-        .PROTOCOL(PROTOCOL), .DATA_WIDTH(DATA_WIDTH), .SLOTS(3), .SLOT_SIZE(SLOT_SIZE), .SIDE(side == 0 ? "a" : "b"),
+        .PROTOCOL(PROTOCOL), .DATA_WIDTH(DATA_WIDTH), .SLOTS(3), .SLOT_SIZE(SLOT_SIZE), .SIDE(OWN == 0 ? "a" : "b"),
         .OUT_ORDER(ORDER), .IN_ORDER(ORDER), .PEER_ADDRESS(64'd0), .ADDR_WIDTH(32)
     ) core (
         .clk, .rst, .up, .close(1'b0), .abort(1'b0), .abort_code(8'd0), .irq_ack(1'b1),
         .s_axi_awid(4'd0), .s_axi_awsize(3'($clog2(BYTES))), .s_axi_awburst(2'b01), .s_axi_bready(1'b1),
-        .s_axi_awaddr(g_side[1-side].far_awaddr), .s_axi_awlen(g_side[1-side].far_awlen),
-        .s_axi_awvalid(g_side[1-side].far_awvalid), .s_axi_awready(awready),
-        .s_axi_wdata(g_side[1-side].far_wdata), .s_axi_wstrb(g_side[1-side].far_wstrb),
-        .s_axi_wlast(g_side[1-side].far_wlast), .s_axi_wvalid(g_side[1-side].far_wvalid), .s_axi_wready(wready),
+        .s_axi_awaddr(far_awaddr[PEER]), .s_axi_awlen(far_awlen[PEER]),
+        .s_axi_awvalid(far_awvalid[PEER]), .s_axi_awready(awready[OWN]),
+        .s_axi_wdata(far_wdata[PEER]), .s_axi_wstrb(far_wstrb[PEER]),
+        .s_axi_wlast(far_wlast[PEER]), .s_axi_wvalid(far_wvalid[PEER]), .s_axi_wready(wready[OWN]),
         .s_axi_arid(4'd0), .s_axi_araddr(32'd0), .s_axi_arlen(8'd0), .s_axi_arsize(3'd0), .s_axi_arburst(2'b01),
         .s_axi_arvalid(1'b0), .s_axi_rready(1'b1),
         .m_axi_awaddr(awaddr), .m_axi_awlen(awlen), .m_axi_awvalid(awvalid), .m_axi_awready(1'b1),
         .m_axi_wdata(wdata), .m_axi_wstrb(wstrb), .m_axi_wlast(wlast), .m_axi_wvalid(wvalid), .m_axi_wready(1'b1),
         .m_axi_bid(1'b0), .m_axi_bresp(2'b00), .m_axi_bvalid(bvalid),
         .s_axis_tdata({BYTES{8'h11}}), .s_axis_tkeep(tkeep), .s_axis_tlast(tlast), .s_axis_tuser(1'b0),
-        .s_axis_tvalid(side == 0 && tvalid), .s_axis_tready(tready),
+        .s_axis_tvalid(OWN == 0 && tvalid), .s_axis_tready(tready),
         .m_axis_tvalid(out_valid), .m_axis_tlast(out_last), .m_axis_tready(1'b1)
     );
 
     delay #(.WIDTH(40), .CYCLES(FLIGHT)) addresses (
-        clk, now, awvalid, {awaddr, awlen}, far_awvalid, g_side[1-side].awready, {far_awaddr, far_awlen}
+        clk, now, awvalid, {awaddr, awlen}, far_awvalid[OWN], awready[PEER], {far_awaddr[OWN], far_awlen[OWN]}
     );
     delay #(.WIDTH(9 * BYTES + 1), .CYCLES(FLIGHT)) beats (
-        clk, now, wvalid, {wdata, wstrb, wlast}, far_wvalid, g_side[1-side].wready, {far_wdata, far_wstrb, far_wlast}
+        clk, now, wvalid, {wdata, wstrb, wlast}, far_wvalid[OWN], wready[PEER], {far_wdata[OWN], far_wstrb[OWN], far_wlast[OWN]}
     );
     delay #(.WIDTH(1), .CYCLES(RESPONSE)) responses (clk, now, wvalid && wlast, 1'b0, bvalid, 1'b1, );
   end
@@ -59,7 +67,7 @@ module pair #(
   always @(posedge clk) begin
     if (tvalid && g_side[0].tready) $display("in %0d", now);
     if (g_side[0].wvalid) $display("sent %0d", now);
-    if (g_side[0].far_wvalid && g_side[1].wready) $display("landed %0d", now);
+    if (far_wvalid[0] && wready[1]) $display("landed %0d", now);
     if (g_side[1].out_valid) $display("out %0d", now);
     if (g_side[1].wvalid) $display("credit %0d", now);
     if (g_side[1].out_valid && g_side[1].out_last) received <= received + 1;

@@ -14,7 +14,8 @@ FORMAL = HERE / "formal"
 class Proof:
     harness: str
     parameters: dict[str, int | str] = field(default_factory=dict)
-    engine: str = "abc pdr"
+    # The depth of an induction over the harness's own invariants. Without one, PDR finds the invariants.
+    depth: int = 0
 
     def __str__(self) -> str:
         return "-".join([self.harness, *map(str, self.parameters.values())])
@@ -32,7 +33,7 @@ class Fault:
         return f"{self.proof}-{self.property}"
 
 
-OUTBOX, INBOX, CREDIT = Proof("outbox"), Proof("inbox"), Proof("credit", engine="smtbmc z3")
+OUTBOX, INBOX, CREDIT = Proof("outbox", depth=8), Proof("inbox", depth=3), Proof("credit", depth=4)
 SENDERS = {protocol: Proof("sender", {"PROTOCOL": protocol}) for protocol in ("ll", "line", "sentinel", "checksum", "signal")}
 DECODERS = {
     protocol: Proof("decoder", {"PROTOCOL": protocol, "DATA_WIDTH": width, "SLOT_SIZE": size})
@@ -75,10 +76,17 @@ def check(proof: Proof, work: Path, fault: Fault | None = None) -> str:
         sources[index] = work / "faulty.sv"
         sources[index].write_text(text.replace(fault.right, fault.wrong))
         parameters["ONLY"] = fault.property
-    script = elaborate(proof.harness, parameters, [*sources, FORMAL / f"{proof.harness}.sv"]).replace("-sv", "-sv -formal")
-    # The decoder's copies of proofs start scrubbed.
-    script += "proc\nflatten\nopt_clean\nmemory -nordff\n" + ("setundef -zero -init t:$dff* c:*.ram.entries* %i\n" if proof.harness == "decoder" else "")
-    (work / "proof.sby").write_text(f"[options]\nmode prove\ntimeout 100\ndepth 8\naigsmt none\n[engines]\n{proof.engine}\n[script]\n{script}opt -fast -keepdc\n")
+    script = elaborate(proof.harness, parameters, [*sources, FORMAL / "queue.sv", FORMAL / f"{proof.harness}.sv"]).replace("-sv", "-sv -formal")
+    if proof.depth:
+        script += "proc\nmemory_collect\nmemory_map\nflatten\nopt_clean\n"
+    else:
+        script += "proc\nflatten\nopt_expr -keepdc\nopt_clean\nmemory_collect\nmemory_map\nopt_clean\n"
+    if proof.harness == "decoder":
+        # Its copies of the proofs start scrubbed.
+        script += "setundef -zero -init w:*.ram.entries* %ci1\n"
+    engine = "smtbmc --unroll z3" if proof.depth and not fault else "abc pdr"
+    options = f"mode prove\ndepth {proof.depth or 1}\naigsmt none"
+    (work / "proof.sby").write_text(f"[options]\n{options}\n[engines]\n{engine}\n[script]\n{script}")
     done = subprocess.run(["sby", "-f", "proof.sby"], cwd=work, capture_output=True, text=True, check=False)
     print(done.stdout, done.stderr)
     return (work / "proof/status").read_text().split()[0]

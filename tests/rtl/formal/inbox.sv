@@ -56,4 +56,25 @@ module inbox #(parameter logic [127:0] ONLY = "") (
       if (ONLY == "" || ONLY == "r_follows")
         assert (!s_axi_rvalid || (reading && s_axi_rid == read_id && s_axi_rlast == (read_left == 0)));
     end
+
+  // Invariants that make those inductive.
+  (* hierconn *) wire \dut.addresses.valid ;
+  (* hierconn *) wire [3:0] \dut.addresses.newest , \dut.addresses.oldest ;
+  (* hierconn *) wire [4:0] \dut.addresses.count ;
+  (* hierconn *) wire \dut.responses.valid ;
+  (* hierconn *) wire [3:0] \dut.responses.newest , \dut.responses.oldest ;
+  (* hierconn *) wire [4:0] \dut.responses.count ;
+  (* hierconn *) wire \dut.writing , \dut.reading , \dut.r_request , \dut.r_pending ;
+  (* hierconn *) wire [7:0] \dut.r_left ;
+
+  if (ONLY == "") begin : g_invariants
+    queue addresses (rst, \dut.addresses.valid , \dut.addresses.newest , \dut.addresses.oldest , \dut.addresses.count );
+    queue responses (rst, \dut.responses.valid , \dut.responses.newest , \dut.responses.oldest , \dut.responses.count );
+    always @*
+      if (!rst) begin
+        assert (addressed == \dut.addresses.count + \dut.writing && written == \dut.responses.count );
+        assert (reading == \dut.reading && 0 + \dut.r_request + \dut.r_pending + s_axi_rvalid == reading);
+        if (reading) assert (read_left == \dut.r_left && read_id == s_axi_rid);
+      end
+  end
 endmodule
