@@ -125,3 +125,24 @@ fn ranks_that_disagree_all_fail() {
         assert!(errors.iter().all(|error| error.kind() == ErrorKind::Usage), "{op}: {errors:?}");
     }
 }
+
+#[test]
+fn a_rank_sleeps_until_a_peer_on_either_host_comes() {
+    let sleeps = || -> u64 {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse().unwrap()
+    };
+    on(&options(), &[0, 0, 1, 1], |mut group| {
+        for late in [1, 2] {
+            let (before, start) = (sleeps(), std::time::Instant::now());
+            if group.rank() == late {
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
+            group.barrier().unwrap();
+            // One that polled would sleep 250 times a second.
+            let most = 50 + start.elapsed().as_millis() as u64 / 10;
+            assert!(sleeps() - before < most, "{} sleeps", sleeps() - before);
+        }
+    });
+}

@@ -56,12 +56,17 @@ impl<W: HostWindow> Watcher<W> {
         let mut inbox = self.window.part(self.rank * size, size)?;
         let mut sleeper = Sleeper::new(&mut inbox)?;
         for peer in (0..layout.ranks).filter(|&peer| peer != self.rank) {
+            // A peer on another host has its own way to wake this rank.
+            if self.window.part(peer * size, size)?.as_mapped().is_none() {
+                continue;
+            }
             let link = inbox.part(layout.link_offset(self.rank, peer), layout.link.inbox_size())?;
             link::Status::read(&link).ok()?.peer_terms.filter(|terms| terms.wakes())?;
             // A rank waits for data and credit alike.
             let request = layout.link_offset(peer, self.rank) + wire::link::WAKE_FOR_CREDIT;
             sleeper = sleeper.asking(&mut self.window, peer * size + request)?;
         }
+        let sleeper = self.backoff.transport().add_futex(sleeper)?;
         self.backoff.set_transport(Box::new(sleeper), None);
         Some(())
     }

@@ -6,7 +6,7 @@ use super::wake::{self, Word};
 use super::{HostWindow, Mapped, Transport};
 use dataflag_core::wire::link::{BELL, WAKE_FOR_CREDIT, WAKE_FOR_DATA};
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
-use std::time::Duration;
+use std::{sync::Arc, task::Waker, time::Duration};
 
 pub(crate) use sys::{interrupt, sleep_on_all};
 
@@ -126,10 +126,21 @@ impl Sleeper {
         Some(self)
     }
 
+    /// A waker that rings this sleeper's bell.
+    pub(crate) fn waker(&self) -> Waker {
+        Arc::new(self.bell.clone()).into()
+    }
+
     /// The bell to sleep on if the requests are set. Otherwise it sets them, and a poll must follow.
     pub(crate) fn arm(&mut self) -> Option<Armed> {
         let quiet = wake::request(&self.requests, &self.bell, &mut self.quiet)?;
         Some(Armed { bell: self.bell.clone(), quiet })
+    }
+}
+
+impl std::task::Wake for Futex {
+    fn wake(self: Arc<Self>) {
+        self.ring();
     }
 }
 

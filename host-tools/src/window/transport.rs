@@ -37,6 +37,13 @@ pub trait Transport: Send {
         false
     }
 
+    /// Offers it the futex that peers on this host ring. If it gives that back, the futex takes
+    /// its place.
+    #[doc(hidden)]
+    fn add_futex(&mut self, futex: super::futex::Sleeper) -> Option<super::futex::Sleeper> {
+        Some(futex)
+    }
+
     /// This transport, if it is one that a single thread can sleep on together with many others.
     #[doc(hidden)]
     fn as_futex(&mut self) -> Option<&mut super::futex::Sleeper> {

@@ -78,7 +78,8 @@ pub fn run(rounds: usize, only: &str, other: Option<PathBuf>) -> Result<()> {
         rows.retain(|row| seen.insert(row.title()));
         // Rows that the first release cannot play are raced only if they are asked for.
         let released = ["pingpong", "stream", "all_reduce", "alltoall", "alltoall-fresh"];
-        rows.retain(|row| released.contains(&row.op) || !only.is_empty());
+        let is_released = |row: &Row| released.contains(&row.op) && !row.ours.ends_with("-tcp");
+        rows.retain(|row| is_released(row) || !only.is_empty());
         rows = rows.into_iter().map(|row| Row { against: &["other"], goal: None, ..row }).collect();
     }
     rows.retain(|row| {

@@ -6,10 +6,11 @@ use crate::measure::{channel::Duplex, floor::Floor, player::Contender};
 use crate::rank;
 use anyhow::Result;
 use dataflag::group::{Buffers, Group, Reduction};
-use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice, window::Mapped};
+use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice};
+use dataflag::window::{HostWindow, Mapped};
 use std::path::Path;
 
-impl Collectives for Group {
+impl<W: HostWindow> Collectives for Group<W> {
     #[inline]
     fn run(&mut self, op: Op, input: &[f32], output: &mut [f32]) -> Result<()> {
         let buffers = Buffers::new(input, output);
@@ -32,8 +33,10 @@ pub fn play(name: &str, folder: &Path, rank: usize) -> Result<()> {
     let path = folder.join(name);
     let side = [Side::A, Side::B][rank];
     let mut end: Box<dyn Contender> = match name {
-        #[cfg(feature = "peers")]
-        "mpi-ucx" | "mpi-sm" => return crate::mpi::play(folder),
+        #[cfg(feature = "mpi")]
+        _ if name.starts_with("mpi-") => return crate::mpi::play(folder),
+        "dataflag-tcp" => return crate::net::play(folder, rank),
+        "bare-put" => return crate::net::play_bare(folder, rank),
         #[cfg(feature = "peers")]
         "rtrb" => return crate::peers::play_rtrb(folder),
         #[cfg(feature = "peers")]

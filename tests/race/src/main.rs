@@ -7,13 +7,17 @@ mod collective;
 mod conductor;
 mod contenders;
 mod in_place;
-#[cfg(feature = "peers")]
+#[cfg(feature = "mpi")]
 mod mpi;
+mod net;
 mod pair;
 #[cfg(feature = "peers")]
 mod peers;
 mod rank;
 mod rows;
+
+// The library's bindings to libfabric, which `net` shares, import these from the root.
+use dataflag::{Error, ErrorKind, Result, window};
 
 /// The loops of `dataflag bench`, shared with the command.
 #[path = "../../../host-tools/src/cli/measure"]

@@ -1,6 +1,5 @@
 //! The processes of one contender.
 
-use crate::rows::MPI;
 use anyhow::{Context, Result, ensure};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -23,18 +22,29 @@ impl Pair {
         listener: &UnixListener,
     ) -> Result<Self> {
         let mut pair = Self { ranks: Vec::new(), children: Vec::new() };
-        for rank in 0..if name == "rtrb" || MPI.contains(&name) { 1 } else { 2 } {
+        let is_mpi = name.starts_with("mpi-");
+        for rank in 0..if name == "rtrb" || is_mpi { 1 } else { 2 } {
             let mut command = Command::new(program);
-            if MPI.contains(&name) {
+            if is_mpi {
                 command = Command::new(PathBuf::from(env::var("MPI_PREFIX")?).join("bin/mpirun"));
                 let transport = match name {
                     "mpi-ucx" => {
                         "pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self"
                     }
+                    "mpi-ucx-tcp" => {
+                        "pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
+                         -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo"
+                    }
+                    "mpi-tcp" => "pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo",
                     _ => "pml ob1 --mca btl self,sm",
                 };
                 command.args("--allow-run-as-root -np 2 --bind-to none --mca".split(' '));
-                command.args(transport.split(' ')).arg(program);
+                command.args(transport.split(' '));
+                if name.ends_with("-tcp") {
+                    // These would take collectives through shared memory.
+                    command.args(["--mca", "coll", "^sm,han,xhc,ucc"]);
+                }
+                command.arg(program);
             }
             pair.children
                 .push(command.args(["--play", name]).arg(folder).arg(rank.to_string()).spawn()?);

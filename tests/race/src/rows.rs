@@ -1,7 +1,8 @@
 //! What is raced, and the goals.
 
 const ALL_PEERS: &[&str] = &["mpi-ucx", "mpi-sm", "iceoryx2"];
-pub const MPI: &[&str] = &["mpi-ucx", "mpi-sm"];
+const MPI: &[&str] = &["mpi-ucx", "mpi-sm"];
+const MPI_TCP: &[&str] = &["mpi-tcp", "mpi-ucx-tcp"];
 const K: usize = 1 << 10;
 const LONG: [usize; 6] = [4 * K, 16 * K, 64 * K, 256 * K, K * K, 16 * K * K];
 
@@ -23,7 +24,11 @@ impl Row {
     /// How many operations make a turn of some milliseconds.
     pub fn count(&self) -> usize {
         let least = if self.size > K * K { 4 } else { 40 };
-        (32 * K * K / self.size).clamp(least, if self.op == "stream" { 200_000 } else { 20_000 })
+        match self.op {
+            _ if self.ours.ends_with("-tcp") => (8 * K * K / self.size).clamp(least / 2, 500),
+            "stream" => (32 * K * K / self.size).clamp(least, 200_000),
+            _ => (32 * K * K / self.size).clamp(least, 20_000),
+        }
     }
 }
 
@@ -64,6 +69,13 @@ pub fn rows() -> Vec<Row> {
     for (protocol, share) in [("tff", 0.85), ("ll128", 0.85), ("sentinel", 0.7), ("checksum", 0.6)]
     {
         rows.push(row("stream", 7680, protocol, &["signal"], Some([1.0 / share; 2])));
+    }
+    for size in [8, 56, 480] {
+        rows.push(row("pingpong", size, "dataflag-tcp", &["bare-put"], Some([1.1; 2])));
+        rows.push(row("pingpong", size, "dataflag-tcp", MPI_TCP, None));
+    }
+    for size in [8, 512, 4 * K, 16 * K, 64 * K, 256 * K, K * K] {
+        rows.push(row("all_reduce", size, "dataflag-tcp", MPI_TCP, Some([1.0; 2])));
     }
     rows
 }

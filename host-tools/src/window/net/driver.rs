@@ -4,13 +4,13 @@
 //! is busy elsewhere, sends the credit that has found no company, and keeps up the pulse.
 
 use super::{life, port::Port, sys::Bell};
-use crate::window::Transport;
+use crate::window::{Transport, futex::Sleeper};
 use crate::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{ffi::c_int, process};
+use std::{ffi::c_int, process, task::Waker};
 
 /// How often the keeper looks at a port that is in use.
 const TICK: Duration = Duration::from_millis(4);
@@ -23,6 +23,8 @@ struct Shared {
     keeper: Bell,
     /// Whether the keeper has to be rung for any work. It changes under the lock.
     keeper_rests: AtomicBool,
+    /// Whether it sleeps on the provider's descriptor, or has been rung to do so.
+    is_asked_to_watch: AtomicBool,
     is_closing: AtomicBool,
 }
 
@@ -35,28 +37,36 @@ impl Shared {
     fn keep(&self) {
         let mut seen = 0;
         while !self.is_closing.load(Relaxed) {
-            let Ok(mut port) = self.port.try_lock() else {
-                self.keeper.sleep(None, TICK);
-                continue;
+            let (descriptor, limit) = match self.port.try_lock() {
+                Ok(mut port) => self.take_turn(&mut port, &mut seen),
+                Err(_) => (None, if self.is_asked_to_watch.load(Relaxed) { RETRY } else { TICK }),
             };
-            // While the program makes progress itself, it is not to be raced for each arrival.
-            let is_in_use = port.news != seen || port.has_work();
-            port.progress();
-            port.flush_all();
-            let until_pulse = port.tend();
-            seen = port.news;
-            let is_watched = !port.sleepers.is_empty();
-            let watches = !is_in_use && !is_watched && self.descriptor.is_some();
-            let rests = !is_in_use
-                && !port.has_backlog()
-                && (is_watched || watches && port.endpoint.may_sleep());
-            self.keeper_rests.store(rests, Relaxed);
-            drop(port);
-            match rests {
-                true => self.keeper.sleep(self.descriptor.filter(|_| watches), until_pulse),
-                false => self.keeper.sleep(None, TICK),
-            }
+            self.keeper.sleep(descriptor, limit);
         }
+    }
+
+    /// Does the keeper's work, and says on what and for how long it is to sleep. `seen` is the
+    /// port's news at its last turn.
+    fn take_turn(&self, port: &mut Port, seen: &mut u64) -> (Option<c_int>, Duration) {
+        let is_in_use = port.news != *seen || port.has_work();
+        port.progress();
+        port.flush_all();
+        let until_pulse = port.tend();
+        *seen = port.news;
+
+        // While the program makes progress itself, the keeper does not race it for each arrival.
+        let watches = port.needs_watching || !is_in_use && port.sleepers.is_empty();
+        let descriptor = self.descriptor.filter(|_| watches);
+        let limit = match descriptor {
+            Some(_) if !port.endpoint.may_sleep() => RETRY,
+            Some(_) if port.has_backlog() => RETRY,
+            Some(_) => until_pulse,
+            None if is_in_use || watches => TICK,
+            None => until_pulse,
+        };
+        self.keeper_rests.store(limit > TICK, Relaxed);
+        self.is_asked_to_watch.store(descriptor.is_some(), Relaxed);
+        (descriptor, limit.min(until_pulse))
     }
 }
 
@@ -75,6 +85,7 @@ impl Driver {
             port: Mutex::new(port),
             keeper: Bell::new().map_err(cannot_start())?,
             keeper_rests: AtomicBool::new(false),
+            is_asked_to_watch: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
         });
         let kept = shared.clone();
@@ -129,19 +140,35 @@ impl Drop for Driver {
 /// How a half or a rank waits on a port.
 pub(super) struct Waiter {
     driver: Arc<Driver>,
-    bell: Option<Arc<Bell>>,
-    wakes: bool,
+    /// What it sleeps on, and what ends that sleep.
+    bed: Option<(Bed, Waker)>,
+    /// Whether a put to this end wakes the provider's descriptor.
+    hears_network: bool,
+    /// Whether every peer writes through the port, or else rings the futex.
+    hears_all: bool,
     /// The port's news when the last sleep ended, which a poll has followed.
     seen: u64,
 }
 
+enum Bed {
+    /// The provider's descriptor, and a bell for news that another thread has taken from that.
+    Descriptor(Arc<Bell>),
+    /// The futex that peers on this host ring. The keeper rings it for the others.
+    Futex(Sleeper),
+}
+
 impl Waiter {
-    /// `hears_all` says whether every peer writes through the port.
-    pub(super) fn new(driver: Arc<Driver>, hears_all: bool) -> Self {
+    /// `is_alone` says whether every peer writes through the port.
+    pub(super) fn new(driver: Arc<Driver>, is_alone: bool) -> Self {
         let bell = Bell::new().ok().map(Arc::new);
         let announces = driver.with(|port| port.endpoint.traits.announces);
-        let wakes = hears_all && announces && bell.is_some() && driver.shared.descriptor.is_some();
-        Self { driver, bell, wakes, seen: 0 }
+        Self {
+            bed: bell.map(|bell| (Bed::Descriptor(bell.clone()), bell.into())),
+            hears_network: announces && driver.shared.descriptor.is_some(),
+            hears_all: is_alone,
+            seen: 0,
+            driver,
+        }
     }
 }
 
@@ -156,26 +183,50 @@ impl Transport for Waiter {
     }
 
     fn wakes(&self) -> bool {
-        self.wakes
+        self.hears_network && self.hears_all && self.bed.is_some()
+    }
+
+    fn add_futex(&mut self, futex: Sleeper) -> Option<Sleeper> {
+        if self.hears_network {
+            let waker = futex.waker();
+            self.bed = Some((Bed::Futex(futex), waker));
+            self.hears_all = true;
+        }
+        None
     }
 
     fn sleep(&mut self, limit: Duration) {
-        let descriptor = self.driver.shared.descriptor;
+        let shared = &*self.driver.shared;
+        let Some((bed, waker)) = &mut self.bed else { return thread::sleep(limit) };
+        if let Bed::Futex(futex) = bed
+            && futex.arm().is_none()
+        {
+            return;
+        }
+        let on_futex = matches!(bed, Bed::Futex(_));
         let limit = self.driver.with(|port| {
             port.flush_all();
             let has_news = std::mem::replace(&mut self.seen, port.news) != port.news;
-            if has_news || descriptor.is_some() && !port.endpoint.may_sleep() {
+            if has_news || shared.descriptor.is_some() && !port.endpoint.may_sleep() {
                 return None;
             }
-            // Another thread's progress may take the event that would end this sleep.
-            port.sleepers.extend(self.bell.clone());
+            port.sleepers.push(waker.clone());
+            port.needs_watching |= on_futex;
             Some(if port.has_backlog() { limit.min(RETRY) } else { limit })
         });
         let Some(limit) = limit else { return };
-        let Some(bell) = &self.bell else { return thread::sleep(limit) };
-        bell.sleep(descriptor, limit);
+        match bed {
+            Bed::Descriptor(bell) => bell.sleep(shared.descriptor, limit),
+            Bed::Futex(futex) => {
+                if !shared.is_asked_to_watch.swap(true, Relaxed) {
+                    shared.keeper.ring();
+                }
+                futex.sleep(limit);
+            }
+        }
         self.driver.with(|port| {
-            port.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
+            port.sleepers.retain(|other| other.data() != waker.data());
+            port.needs_watching = false;
             port.progress();
             self.seen = port.news;
         });

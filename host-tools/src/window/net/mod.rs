@@ -91,6 +91,14 @@ impl Net {
         self.site.as_deref()
     }
 
+    /// Whether this member's peers are all on other hosts.
+    fn is_alone(&self) -> bool {
+        let is_alone = |Site { own, hosts, .. }: &Site| {
+            hosts.iter().filter(|&&host| host == hosts[*own]).count() == 1
+        };
+        self.network().is_some() && self.site().is_some_and(is_alone)
+    }
+
     fn network(&self) -> Option<&Network> {
         self.site.as_ref()?.network.as_ref()
     }
@@ -251,14 +259,11 @@ impl HostWindow for Net {
     }
 
     fn transport(&self) -> Option<Box<dyn Transport>> {
-        let Site { own, hosts, .. } = self.site()?;
-        let is_alone = hosts.iter().filter(|&&host| host == hosts[*own]).count() == 1;
-        Some(Box::new(Waiter::new(self.network()?.driver.clone(), is_alone)))
+        Some(Box::new(Waiter::new(self.network()?.driver.clone(), self.is_alone())))
     }
 
     fn as_mapped(&mut self) -> Option<&mut Mapped> {
-        // A futex would not hear the network.
-        if self.network().is_some() { None } else { Some(&mut self.memory) }
+        (self.peer.is_none() && !self.is_alone()).then_some(&mut self.memory)
     }
 }
 

@@ -1,12 +1,12 @@
 //! One end's traffic with all its peers on other hosts. One thread at a time uses it.
 
 use super::fabric::{Completion, Endpoint, Event, Run, Target};
+use super::life::Life;
 use super::outbox::{self, Outbox, Traffic};
-use super::{life::Life, sys::Bell};
 use crate::Result;
 use crate::window::{Mapped, Window};
 use dataflag_core::wire::link as wire;
-use std::{sync::Arc, thread, time::Instant};
+use std::{task::Waker, thread, time::Instant};
 
 /// The most bytes in a put. Longer writes are cut, and each piece leaves as the next is copied.
 const LONGEST_PUT: usize = (256 << 10) + 4096;
@@ -46,7 +46,9 @@ pub(super) struct Port {
     /// Grows whenever a wait may have ended.
     pub news: u64,
     /// Those who sleep until there is news.
-    pub sleepers: Vec<Arc<Bell>>,
+    pub sleepers: Vec<Waker>,
+    /// Whether one of them sleeps on a futex, and so needs the keeper to watch the provider.
+    pub needs_watching: bool,
 }
 
 impl Port {
@@ -71,6 +73,7 @@ impl Port {
             idle_rounds: 0,
             news: 0,
             sleepers: Vec::new(),
+            needs_watching: false,
         })
     }
 
@@ -256,7 +259,8 @@ impl Port {
     }
 
     fn wake_sleepers(&mut self) {
-        self.sleepers.drain(..).for_each(|bell| bell.ring());
+        self.sleepers.drain(..).for_each(Waker::wake);
+        self.needs_watching = false;
     }
 }
 

@@ -123,3 +123,9 @@ mod imp {
         }
     }
 }
+
+impl std::task::Wake for Bell {
+    fn wake(self: std::sync::Arc<Self>) {
+        self.ring();
+    }
+}

@@ -12,6 +12,8 @@ use std::{env, net::IpAddr, ptr};
 
 /// What libfabric offers that is never the best way to another host. These run only if named.
 const LAST_RESORTS: [&str; 4] = ["shm", "sm2", "sockets", "udp"];
+/// Whether to ask for puts in order, and for events at their target: the best first.
+const WISHES: [[bool; 2]; 4] = [[true, true], [true, false], [false, true], [false, false]];
 /// The least that a put must be able to carry.
 const LEAST_PUT: usize = 4096;
 
@@ -83,10 +85,11 @@ impl Provider {
         let wanted = name.map(|name| text(name.into())).transpose()?;
         let source = text(address.to_string())?;
         let is_named = name.is_some() || env::var_os("FI_PROVIDER").is_some();
+        let is_basic = env::var_os("DATAFLAG_NET_BASIC").is_some_and(|value| value == "1");
+        let wishes = &WISHES[if is_basic { WISHES.len() - 1 } else { 0 }..];
         // Devices that have addresses of their own, as EFA and Slingshot do, come before IP.
         for source in [None, Some(&*source)] {
-            for [ordered, announces] in [[true, true], [true, false], [false, true], [false, false]]
-            {
+            for &[ordered, announces] in wishes {
                 let query = Query { name: wanted.as_deref(), source, ordered, announces };
                 let mut found = Self::find(library, query)?;
                 found.retain(|provider| is_named || !LAST_RESORTS.contains(&provider.core_name()));
