@@ -40,6 +40,7 @@
 //     reduce.cuh     the arithmetic of reductions
 //     rounds.cuh     the collectives, as rounds of one step or two
 //     channel.cuh    collective::Channel: the collectives for a user's kernel
+//     routing.cuh    tokens' choices and experts' rows
 //     pieces.cuh     the proofs of experts' rows
 //     experts.cuh    collective::Experts: dispatch and combine
 

@@ -54,8 +54,8 @@ fn the_kernels_of_a_gpu_group_compile() {
         "flagged<1, System, 5, false>",
         "fenced<16, System, true>",
         "general<3, System>",
-        "experts<8, Device, Sentinel, 7>",
-        "experts<2, System, Checksum, 8>",
+        "experts<8, Device, Sentinel, 7, 32, 8, 128, 4>",
+        "experts<2, System, Checksum, 8, 1, 1, 1, 28>",
     ];
     for (name, capability) in kernels.iter().zip(CAPABILITIES.iter().cycle()) {
         compiles(group, name, *capability);

@@ -214,6 +214,22 @@ fn the_window_is_not_trusted() {
 }
 
 #[test]
+fn a_sender_with_credit_does_not_write_to_a_link_that_was_reformatted() {
+    for (offset, status) in [(128, WIPED), (268, RESTARTED)] {
+        let mut link = ScriptedLink::new(Protocol::LL, "Ll");
+        // The kernel waits for a message in between, and has credit for its second send all along.
+        link.start(&[[SEND, 4, 0], [RECV, 16, LONG], [SEND, 4, 0]]);
+        link.rx.recv_vec().unwrap();
+        std::thread::sleep(Duration::from_millis(5));
+        link.inbox.store(offset, 0).unwrap();
+        link.tx.send(b"go on").unwrap();
+        link.end.wait().unwrap();
+        assert_eq!(link.steps.load(2 * 20 + 12), Ok(status));
+        assert!(!matches!(link.rx.try_recv(&mut [0; 4]), Ok(Some(_))));
+    }
+}
+
+#[test]
 fn a_rank_that_leaves_ends_the_group() {
     #[derive(Clone, Copy)]
     #[repr(C)]

@@ -22,10 +22,11 @@ macro_rules! source {
 pub(super) use source;
 
 /// Each header, under the name that its `#include` uses.
-const HEADERS: [(&CStr, &str); 18] = [
+const HEADERS: [(&CStr, &str); 19] = [
     (c"dataflag.cuh", source!("dataflag.cuh")),
     (c"dataflag/channel.cuh", source!("dataflag/channel.cuh")),
     (c"dataflag/experts.cuh", source!("dataflag/experts.cuh")),
+    (c"routing.cuh", source!("dataflag/routing.cuh")),
     (c"pieces.cuh", source!("dataflag/pieces.cuh")),
     (c"rounds.cuh", source!("dataflag/rounds.cuh")),
     (c"reduce.cuh", source!("dataflag/reduce.cuh")),

@@ -8,67 +8,12 @@
 
 #include "pieces.cuh"
 #include "reduce.cuh"
-
-namespace dataflag::collective {
-
-// A rank's tokens and their experts. It matches the host library's `Routing`.
-struct Routing {
-    // `top_k` experts for each token, each once, or -1 for none.
-    const int* choices;
-    u32 tokens;
-};
-
-// The rows of a rank's experts, by expert, then rank, then token. It matches the host library's `Rows`.
-struct Rows {
-    // Room for `capacity` rows of `size` bytes. Both the address and `size` are multiples of 16.
-    char* data;
-    // For each row, its token's rank times 65536, plus the number of the choice among that rank's.
-    u32* origins;
-    // For each of this rank's experts, its number of rows.
-    u32* counts;
-    u32 capacity, size;
-};
-
-}  // namespace dataflag::collective
+#include "routing.cuh"
 
 namespace dataflag::detail {
 
-using collective::Routing;
-using collective::Rows;
-
-// Which of a rank's experts each token of the group has chosen, and so where its rows belong. It lives in
-// shared memory. A token's number in the group is its rank times `max_tokens`, plus its own.
-struct RowIndex {
-    static constexpr u32 NONE = 0xFFFF, WORDS = gpu::MAX_EXPERT_TOKENS / 32 + 1;
-    // For each choice of each token, the expert among this rank's, or NONE.
-    __align__(8) unsigned short experts[gpu::MAX_CHOICES];
-    // A bit for each expert and token, in the order of the rows, and the bits that are set before each word.
-    u32 chosen[WORDS];
-    unsigned short before[WORDS];
-
-    DATAFLAG_FN u32 row_of(u32 bit) const { return before[bit / 32] + __popc(chosen[bit / 32] & ((1u << bit % 32) - 1)); }
-
-    // Has one warp fill `before`. A lane takes an odd number of words, so that lanes use different banks.
-    DATAFLAG_FN void count(u32 words) {
-        const u32 each = div_ceil(words, LANES) | 1, first = lane() * each, end = min_of(first + each, words);
-        u32 own = 0;
-        for (u32 word = first; word < end; word++) own += __popc(chosen[word]);
-        u32 sum = own;
-#pragma unroll
-        for (u32 step = 1; step < LANES; step *= 2) {
-            const u32 lower = from_lane(lane() - step, sum);
-            if (lane() >= step) sum += lower;
-        }
-        sum -= own;
-        for (u32 word = first; word < end; word++) {
-            before[word] = sum;
-            sum += __popc(chosen[word]);
-        }
-    }
-};
-
 // One block's part of a dispatch or a combine.
-template <class StepsType, class Protocol>
+template <class StepsType, class Protocol, class Shape>
 class ExpertStep {
     static constexpr u32 RANKS = StepsType::RANKS;
     using Scope = typename StepsType::Scope;
@@ -76,13 +21,13 @@ class ExpertStep {
 
 public:
     DATAFLAG_FN ExpertStep(StepsType& steps, u32 channel, const Routing& routing, const Rows& rows)
-        : steps_(steps), member_(steps.member), channel_(channel), routing_(routing), rows_(rows),
-          share_(channel, member_.pieces, rows.size, steps.workers()),
+        : steps_(steps), member_(steps.member), shape_(steps.member), channel_(channel), routing_(routing), rows_(rows),
+          share_(channel, shape_.pieces, rows.size, shape_.workers),
           proof_{{steps.flagged_slot(steps.epoch, RANKS), steps.raw(steps.epoch) + RANKS * member_.slot_size, steps.epoch}} {}
 
     DATAFLAG_FN void dispatch(const char* tokens) {
         __shared__ RowIndex index;
-        const u32 bits = member_.local_experts * all_tokens(), words = bits / 32 + 1;
+        const u32 bits = shape_.local_experts * all_tokens(), words = bits / 32 + 1;
         if (!Proof::FENCED) steps_.template send_call<false>();
         send_choices();
         send_tokens(tokens);
@@ -101,7 +46,7 @@ public:
         } else if (steps_.is_worker()) {
             receive_tokens(index);
         } else {
-            for (u32 expert = lane(); channel_ == 0 && expert < member_.local_experts; expert += LANES) {
+            for (u32 expert = lane(); channel_ == 0 && expert < shape_.local_experts; expert += LANES) {
                 rows_.counts[expert] = index.row_of((expert + 1) * all_tokens()) - index.row_of(expert * all_tokens());
             }
         }
@@ -135,24 +80,24 @@ public:
     }
 
 private:
-    // The rows that a warp keeps in flight, and the rows of one token that it does while it sums them.
-    static constexpr u32 DEPTH = 4, SUM_DEPTH = 8;
+    // The rows of one token that a warp keeps in flight while it sums them.
+    static constexpr u32 SUM_DEPTH = 8;
 
-    DATAFLAG_FN u32 all_tokens() const { return RANKS * member_.max_tokens; }
-    DATAFLAG_FN bool is_expert(u32 choice) const { return choice < RANKS * member_.local_experts; }
+    DATAFLAG_FN u32 all_tokens() const { return RANKS * shape_.max_tokens; }
+    DATAFLAG_FN bool is_expert(u32 choice) const { return choice < RANKS * shape_.local_experts; }
     // A token's choices travel four to a flagged chunk.
-    DATAFLAG_FN u32 chunks_per_token() const { return div_ceil(member_.top_k, 4); }
+    DATAFLAG_FN u32 chunks_per_token() const { return div_ceil(shape_.top_k, 4); }
 
     DATAFLAG_FN u32 choice(u32 token, u32 k) const {
-        return token < routing_.tokens && k < member_.top_k ? routing_.choices[token * member_.top_k + k] : ~0u;
+        return token < routing_.tokens && k < shape_.top_k ? routing_.choices[token * shape_.top_k + k] : ~0u;
     }
 
     // Sends every rank the choices of `max_tokens` tokens. The last workers do it, as they have fewest rows.
     DATAFLAG_FN void send_choices() {
         if (!steps_.is_worker()) return;
 #pragma unroll 1
-        for (u32 chunk = steps_.workers() - 1 - threadIdx.x; chunk < member_.max_tokens * chunks_per_token();
-             chunk += steps_.workers()) {
+        for (u32 chunk = shape_.workers - 1 - threadIdx.x; chunk < shape_.max_tokens * chunks_per_token();
+             chunk += shape_.workers) {
             const u32 token = chunk / chunks_per_token(), first = (chunk - token * chunks_per_token()) * 4;
             u64 four = 0;
             bool valid = true;
@@ -172,6 +117,7 @@ private:
     }
 
     DATAFLAG_FN void send_tokens(const char* tokens) const {
+        constexpr u32 DEPTH = Shape::depth(1);
         share_.for_each_piece([&](u32 piece, u32 offset, bool active) {
 #pragma unroll 1
             for (u32 first = share_.first_row; first < routing_.tokens; first += DEPTH * share_.row_step) {
@@ -187,8 +133,8 @@ private:
                 for (u32 n = 0; n < DEPTH; n++) {
                     const u32 token = first + n * share_.row_step;
                     if (token >= routing_.tokens) break;
-                    const u32 ranks = or_of_lanes(is_expert(experts[n]) ? 1u << experts[n] / member_.local_experts : 0);
-                    const u32 place = (member_.rank * member_.max_tokens + token) * member_.pieces + piece;
+                    const u32 ranks = or_of_lanes(is_expert(experts[n]) ? 1u << experts[n] / shape_.local_experts : 0);
+                    const u32 place = (member_.rank * shape_.max_tokens + token) * shape_.pieces + piece;
                     const u64 seal = proof_.seal(active, chunks[n]);
 #pragma unroll
                     for (u32 rank = 0; rank < RANKS; rank++) {
@@ -201,19 +147,19 @@ private:
 
     DATAFLAG_FN void receive_choices(RowIndex& index) {
         if (!steps_.is_worker()) return;
-        const u32 chunks = member_.max_tokens * chunks_per_token();
+        const u32 chunks = shape_.max_tokens * chunks_per_token();
 #pragma unroll 1
-        for (u32 item = threadIdx.x; item < RANKS * chunks; item += steps_.workers()) {
+        for (u32 item = threadIdx.x; item < RANKS * chunks; item += shape_.workers) {
             const u32 rank = item % RANKS, chunk = item / RANKS;
             const char* const from = member_.inbox + (steps_.flagged_slot(steps_.epoch, rank) + chunk * CHUNK);
-            const u32 token = rank * member_.max_tokens + chunk / chunks_per_token();
+            const u32 token = rank * shape_.max_tokens + chunk / chunks_per_token();
             Chunk four;
             if (!steps_.wait([&](u32) { return u32(!has_flags(four = Scope::load_or_zero(true, from), steps_.epoch)) << rank; })) return;
             u32 repeated = 0;
 #pragma unroll
             for (u32 k = 0; k < 4; k++) {
-                const u32 expert = (without_flags(four) >> 16 * k & RowIndex::NONE) - member_.rank * member_.local_experts;
-                const bool is_here = expert < member_.local_experts;
+                const u32 expert = (without_flags(four) >> 16 * k & RowIndex::NONE) - member_.rank * shape_.local_experts;
+                const bool is_here = expert < shape_.local_experts;
                 const u32 bit = expert * all_tokens() + token;
                 index.experts[(rank * chunks + chunk) * 4 + k] = is_here ? expert : RowIndex::NONE;
                 if (is_here) repeated |= atomicOr(&index.chosen[bit / 32], 1u << bit % 32) & 1u << bit % 32;
@@ -245,6 +191,7 @@ private:
     }
 
     DATAFLAG_FN void receive_tokens(const RowIndex& index) {
+        constexpr u32 DEPTH = Shape::depth(RANKS);
         share_.for_each_piece([&](u32 piece, u32 offset, bool active) {
 #pragma unroll 1
             for (u32 first = share_.first_row; first < all_tokens(); first += DEPTH * share_.row_step) {
@@ -253,14 +200,14 @@ private:
                 u32 experts[DEPTH], choices[DEPTH], wanted = 0;
 #pragma unroll
                 for (u32 n = 0; n < DEPTH; n++) {
-                    const bool exists = token(n) < all_tokens() && lane() < member_.top_k;
+                    const bool exists = token(n) < all_tokens() && lane() < shape_.top_k;
                     experts[n] = exists ? index.experts[token(n) * chunks_per_token() * 4 + lane()] : RowIndex::NONE;
                     choices[n] = __ballot_sync(EVERY_LANE, experts[n] != RowIndex::NONE);
                     wanted |= u32(choices[n] != 0) << n;
                 }
                 Chunk chunks[DEPTH];
-                const auto place = [&](u32 n) { return token(n) * member_.pieces + piece; };
-                const auto sender = [&](u32 n) { return token(n) / member_.max_tokens; };
+                const auto place = [&](u32 n) { return token(n) * shape_.pieces + piece; };
+                const auto sender = [&](u32 n) { return token(n) / shape_.max_tokens; };
                 if (wanted == 0 || !receive(chunks, wanted, active, place, sender)) continue;
 #pragma unroll
                 for (u32 n = 0; n < DEPTH; n++) {
@@ -273,7 +220,7 @@ private:
                     }
                     if (channel_ == 0 && piece == 0 && is_here) {
                         const u32 rank = sender(n);
-                        rows_.origins[row] = rank << 16 | ((token(n) - rank * member_.max_tokens) * member_.top_k + lane());
+                        rows_.origins[row] = rank << 16 | ((token(n) - rank * shape_.max_tokens) * shape_.top_k + lane());
                     }
                 }
             }
@@ -282,16 +229,17 @@ private:
 
     DATAFLAG_FN u32 row_count() const {
         u32 count = 0;
-        for (u32 expert = lane(); expert < member_.local_experts; expert += LANES) count += rows_.counts[expert];
+        for (u32 expert = lane(); expert < shape_.local_experts; expert += LANES) count += rows_.counts[expert];
         return min_of(sum_of_lanes(count), rows_.capacity);
     }
 
     DATAFLAG_FN bool is_origin(u32 origin) const {
-        return (origin >> 16 < RANKS) & ((origin & 0xFFFF) < member_.max_tokens * member_.top_k);
+        return (origin >> 16 < RANKS) & ((origin & 0xFFFF) < shape_.max_tokens * shape_.top_k);
     }
 
     // The first rows are loaded before `count` is known, as far as there is room for them.
     DATAFLAG_FN void return_rows(u32 count) const {
+        constexpr u32 DEPTH = Shape::RETURN_DEPTH;
         share_.for_each_piece([&](u32 piece, u32 offset, bool active) {
             u32 first = share_.first_row, end = rows_.capacity;
 #pragma unroll 1
@@ -307,7 +255,7 @@ private:
 #pragma unroll
                 for (u32 n = 0; n < DEPTH; n++) {
                     const bool sends = (first + n * share_.row_step < count) & is_origin(origins[n]) & !steps_.gave_up;
-                    const u32 place = (origins[n] & 0xFFFF) * member_.pieces + piece;
+                    const u32 place = (origins[n] & 0xFFFF) * shape_.pieces + piece;
                     proof_.store(sends & active, steps_.inbox_of(origins[n] >> 16), place, chunks[n], proof_.seal(active, chunks[n]));
                 }
                 first += DEPTH * share_.row_step;
@@ -319,6 +267,7 @@ private:
     // Sends each rank a digest of the rows that it gets back. Returns, in lane r, the digest that rank r
     // must send. Without them a missing or a repeated origin could leave an old row in a sum.
     DATAFLAG_FN u32 send_digests(u32 count) {
+        constexpr u32 DEPTH = Shape::DIGEST_DEPTH;
         __shared__ u32 sent[LANES], expected[LANES];
         const auto digest = [](u32 choice) {
             const u32 mixed = (choice + 1) * wire::slot::CHECKSUM_MIX_1;
@@ -327,7 +276,7 @@ private:
         sent[lane()] = expected[lane()] = 0;
         // This barrier and the next order the lanes' additions after the clearing, and before the reading.
         __syncwarp();
-        const u32 choices = routing_.tokens * member_.top_k;
+        const u32 choices = routing_.tokens * shape_.top_k;
         bool valid = true;
         u32 first = lane();
 #pragma unroll 1
@@ -344,7 +293,7 @@ private:
                 const u32 item = first + n * LANES;
                 valid &= (item >= count) | is_origin(origins[n]);
                 if (item < count) atomicAdd(&sent[(origins[n] >> 16) % LANES], digest(origins[n] & 0xFFFF));
-                if (is_expert(experts[n])) atomicAdd(&expected[experts[n] / member_.local_experts], digest(item));
+                if (is_expert(experts[n])) atomicAdd(&expected[experts[n] / shape_.local_experts], digest(item));
             }
             first += DEPTH * LANES;
         } while (first < max_of(count, choices));
@@ -370,13 +319,13 @@ private:
 #pragma unroll 1
             for (u32 token = share_.first_row; token < routing_.tokens; token += share_.row_step) {
                 const u32 choices = __ballot_sync(EVERY_LANE, is_expert(choice(token, lane())));
-                const float weight = lane() < member_.top_k ? weights[token * member_.top_k + lane()] : 0;
+                const float weight = lane() < shape_.top_k ? weights[token * shape_.top_k + lane()] : 0;
                 float sums[4 * F::COUNT] = {};
 #pragma unroll 1
-                for (u32 first = 0; first < member_.top_k; first += SUM_DEPTH) {
+                for (u32 first = 0; first < shape_.top_k; first += SUM_DEPTH) {
                     Chunk chunks[SUM_DEPTH];
-                    const auto place = [&](u32 n) { return (token * member_.top_k + first + n) * member_.pieces + piece; };
-                    const auto sender = [&](u32 n) { return choice(token, first + n) / member_.local_experts; };
+                    const auto place = [&](u32 n) { return (token * shape_.top_k + first + n) * shape_.pieces + piece; };
+                    const auto sender = [&](u32 n) { return choice(token, first + n) / shape_.local_experts; };
                     if (!receive(chunks, choices >> first, active, place, sender)) return;
 #pragma unroll
                     for (u32 n = 0; n < SUM_DEPTH; n++) {
@@ -400,6 +349,7 @@ private:
 
     StepsType& steps_;
     const Member& member_;
+    const Shape shape_;
     const u32 channel_;
     const Routing& routing_;
     const Rows& rows_;
@@ -440,7 +390,7 @@ public:
 
 private:
     using Steps = detail::Steps<RANKS, Scope>;
-    using Step = detail::ExpertStep<Steps, Protocol>;
+    using Step = detail::ExpertStep<Steps, Protocol, detail::AnyShape>;
 
     template <class Work>
     DATAFLAG_FN Status run(u32 op, Type type, const Routing& routing, const Rows& rows, const void* tokens, Work work) {

@@ -56,11 +56,12 @@ __global__ void __launch_bounds__(THREADS, 1) general(Launch launch) {
     });
 }
 
-template <u32 RANKS, class Scope, class Protocol, u32 OP>
+template <u32 RANKS, class Scope, class Protocol, u32 OP, u32 LOCAL_EXPERTS, u32 TOP_K, u32 MAX_TOKENS, u32 PIECES>
 __global__ void __launch_bounds__(THREADS, 1) experts(Launch launch) {
     follow_previous_kernel();
     Steps<RANKS, Scope> steps(launch.member, blockIdx.x, launch.call);
-    ExpertStep<Steps<RANKS, Scope>, Protocol> step(steps, blockIdx.x, launch.routing, launch.rows);
+    using Shape = FixedShape<LOCAL_EXPERTS, TOP_K, MAX_TOKENS, PIECES, THREADS>;
+    ExpertStep<Steps<RANKS, Scope>, Protocol, Shape> step(steps, blockIdx.x, launch.routing, launch.rows);
     if constexpr (OP == gpu::OP_DISPATCH) {
         step.dispatch(launch.in);
     } else {

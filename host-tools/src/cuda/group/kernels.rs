@@ -78,7 +78,12 @@ impl Instance {
             Self::Flagged { op, two_hops } => format!("flagged<{group}, {op}, {two_hops}>"),
             Self::Fenced { two_hops } => format!("fenced<{group}, {two_hops}>"),
             Self::General => format!("general<{group}>"),
-            Self::Experts { op } => format!("experts<{group}, {proof}, {op}>"),
+            Self::Experts { op } => {
+                let Member { local_experts, top_k, max_tokens, pieces, .. } = member;
+                format!(
+                    "experts<{group}, {proof}, {op}, {local_experts}, {top_k}, {max_tokens}, {pieces}>"
+                )
+            }
         }
     }
 }

@@ -48,7 +48,7 @@ impl Plan {
             sent_directly
         };
         let fenced = match options.protocol {
-            Protocol::Auto => sent > channels * (16 << 10),
+            Protocol::Auto => sent > channels * (8 << 10) * (ranks - 1).clamp(1, 2),
             fixed => fixed == Protocol::Signal,
         };
         let two_hops = wants_two_hops && (op == OP_ALL_REDUCE || op == OP_BROADCAST && fenced);
