@@ -82,6 +82,12 @@ impl Config {
         Self { outbound: self.outbound.or(default), inbound: self.inbound.or(default), ..self }
     }
 
+    /// The guarantees that were stated, outbound and inbound.
+    #[doc(hidden)]
+    pub const fn stated(&self) -> [Option<Guarantees>; 2] {
+        [self.outbound, self.inbound]
+    }
+
     /// Accepts a protocol that is unsound under the guarantees. **It may deliver wrong data.**
     pub const fn force_unsound(self) -> Self {
         Self { force: true, ..self }

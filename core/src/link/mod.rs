@@ -16,6 +16,7 @@
 // Each `inline(always)` here keeps the smallest firmware within its budget, or is on the way of
 // every message, where the compiler would otherwise leave a call.
 
+mod address;
 mod asynch;
 mod attach;
 mod config;
@@ -35,6 +36,7 @@ mod stream;
 pub(crate) mod wash;
 
 pub use crate::{ring::Layout, side::Side};
+pub use address::HostAddress;
 pub use asynch::AsyncWait;
 pub use attach::{Attach, Halves};
 pub use config::{Config, Terms};

@@ -5,6 +5,9 @@
 
 #![allow(unsafe_code)]
 
+/// Whether these barriers order anything for a device. On Arm before ARMv7 they do not.
+pub(super) const REACH_DEVICES: bool = cfg!(any(not(target_arch = "arm"), has_dmb));
+
 /// Defines a barrier by its instruction on each architecture.
 macro_rules! barrier {
     ($(#[$doc:meta])* $name:ident: x86 $x86:literal, arm64 $arm64:literal, riscv $riscv:literal) => {
@@ -16,7 +19,7 @@ macro_rules! barrier {
             #[cfg(target_arch = "aarch64")]
             barrier!(@emit $arm64);
             // M-profile cores implement the full-system form only.
-            #[cfg(all(target_arch = "arm", target_os = "none"))]
+            #[cfg(has_dmb)]
             barrier!(@emit "dmb sy");
             #[cfg(any(target_arch = "riscv32", target_arch = "riscv64"))]
             barrier!(@emit $riscv);
@@ -24,7 +27,7 @@ macro_rules! barrier {
                 target_arch = "x86",
                 target_arch = "x86_64",
                 target_arch = "aarch64",
-                all(target_arch = "arm", target_os = "none"),
+                has_dmb,
                 target_arch = "riscv32",
                 target_arch = "riscv64",
             )))]
@@ -48,4 +51,11 @@ barrier! {
 barrier! {
     /// Orders earlier reads before later accesses.
     read: x86 "lfence", arm64 "dmb oshld", riscv "fence ir, iorw"
+}
+
+/// Waits until the bus has answered every earlier access.
+#[cfg(cortex_m)]
+#[inline]
+pub(super) fn drain() {
+    barrier!(@emit "dsb sy");
 }

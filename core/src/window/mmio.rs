@@ -11,7 +11,11 @@ use volatile_register::RW;
 ///
 /// Every access is one aligned, volatile 32-bit word, and the barriers are the architecture's
 /// device barriers. It is 4 B atomic and ordered. Where the interconnect may reorder writes past
-/// a barrier, state less with [`Config::guarantees`](crate::link::Config::guarantees).
+/// a barrier, state less with [`Config::guarantees`](crate::link::Config::guarantees). On Arm before
+/// ARMv7, other than Cortex-M, it claims no order.
+///
+/// [`Window::complete`] reads the window's first word back, so that posted writes have landed. On
+/// Cortex-M it waits for the bus instead, which is not enough behind a bridge that answers early.
 ///
 /// Out of range, reads give all ones and writes are dropped, as on a bus with no device.
 ///
@@ -19,7 +23,7 @@ use volatile_register::RW;
 /// use dataflag_core::window::{Memory, Mmio, Window};
 ///
 /// static DEVICE: Memory<64> = Memory::new();
-/// // SAFETY: the memory lives for ever, and is used through this window alone.
+/// // SAFETY: the memory lives for ever, and one thread uses it, through this window alone.
 /// let window = unsafe { Mmio::from_raw(DEVICE.window().as_ptr(), 64) };
 /// window.write(0, b"abcde")?;
 /// assert_eq!(window.load(4)?, u32::from(b'e'));
@@ -31,7 +35,8 @@ pub struct Mmio<'a> {
     memory: PhantomData<&'a ()>,
 }
 
-// SAFETY: the memory belongs to a device, which takes a word from any processor at any time.
+// SAFETY: volatile accesses outside Rust's allocations are events like I/O, and cannot race. For any
+// other memory, whoever made the window vouched that no two threads race on a word.
 unsafe impl Send for Mmio<'_> {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Mmio<'_> {}
@@ -44,6 +49,9 @@ impl<'a> Mmio<'a> {
     /// The bytes must stay mapped for `'a`, and writable if the window is written. Reading or
     /// writing any word of them must be harmless to this program, which may touch them only
     /// through windows or volatile accesses meanwhile.
+    ///
+    /// A volatile access is not atomic. So if the bytes are a Rust allocation, such as a `static`,
+    /// two threads of this program must not race on a word of them: use [`Ram`](super::Ram) there.
     #[inline]
     pub unsafe fn from_raw(base: *mut u8, size: usize) -> Self {
         Self { span: Span::new(base, size), memory: PhantomData }
@@ -73,7 +81,8 @@ impl Window for Mmio<'_> {
 
     #[inline]
     fn guarantees(&self) -> Guarantees {
-        const { Guarantees::new(4, Order::Ordered).with_access(Access::Word) }
+        const ORDER: Order = if barrier::REACH_DEVICES { Order::Ordered } else { Order::None };
+        const { Guarantees::new(4, ORDER).with_access(Access::Word) }
     }
 
     #[inline]
@@ -109,6 +118,24 @@ impl Window for Mmio<'_> {
     fn acquire(&self) -> Result<(), Infallible> {
         barrier::read();
         Ok(())
+    }
+
+    #[cfg(cortex_m)]
+    #[inline]
+    fn complete(&self) -> Result<(), Infallible> {
+        // The inbox is the chip's own RAM, which answers a write only once it has landed.
+        barrier::drain();
+        Ok(())
+    }
+
+    #[cfg(not(cortex_m))]
+    #[inline]
+    fn complete(&self) -> Result<(), Infallible> {
+        // A barrier only sends writes on their way, and the peer's inbox may be on a faster path.
+        // The device answers a read once the writes before it have landed.
+        barrier::full();
+        self.load(0)?;
+        self.acquire()
     }
 
     #[inline]

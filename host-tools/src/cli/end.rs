@@ -1,8 +1,8 @@
 //! What `send`, `recv`, `echo` and `ping` share: opening an end, and waiting for its peer.
 
 use crate::error::fail;
-use crate::parse;
 use crate::window::{GuaranteeArgs, WindowArgs};
+use crate::{card::Wanted, doorbell, parse};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
 use dataflag::window::{AnyWindow, HostWindow, Window, net};
@@ -50,6 +50,9 @@ pub(crate) struct EndArgs {
     /// Accept a protocol that is unsound under the guarantees; it may deliver wrong data
     #[arg(long, visible_alias = "force")]
     pub force_unsound: bool,
+    /// After data and credit, write VALUE [default: 1] at this offset from the start of the peer's window
+    #[arg(long, value_name = "OFFSET[=VALUE]", value_parser = doorbell::register)]
+    pub doorbell: Option<doorbell::Register>,
     #[command(flatten)]
     pub window: WindowArgs,
     #[command(flatten)]
@@ -73,7 +76,7 @@ impl EndArgs {
     /// Attaches, as `side` unless the user chose one, and runs `session`.
     pub(crate) fn run(&self, side: Side, waiter: &Waiter, session: impl Session) -> Result<()> {
         self.window.refuse_dump()?;
-        let side = self.side.unwrap_or(side);
+        let mut side = self.side.unwrap_or(side);
         let mut options = self.layout.options().wait(self.wait).timeout(waiter.slice);
         if self.force_unsound {
             options = options.configure(dataflag::Config::force_unsound);
@@ -84,12 +87,13 @@ impl EndArgs {
         }
         let (window, peer) = match self.window.address()? {
             Some(address) => self.meet(&options, &address, side, waiter)?,
+            None if self.window.is_card() => self.open_card(&mut side)?,
             None => self.window.open(false)?,
         };
         if !self.has_served {
             self.check_header(&window, peer.is_some())?;
-            if let Some(peer) = &peer {
-                self.window.await_peer_header(peer, side.other(), self.timeout)?;
+            if let Some(peer) = peer.as_ref().filter(|_| !self.window.write_only) {
+                self.window.await_peer_header(peer, Some(side.other()), self.timeout)?;
             }
         }
         let inbound = self.guarantees.over(window.guarantees());
@@ -105,6 +109,18 @@ impl EndArgs {
             // From here on, only the sender and the receiver keep this side's lock.
             drop(attaching);
             session.run(tx, rx, waiter)
+        }
+        if let Some(register) = self.doorbell {
+            let ringing = self.window.with_doorbell(
+                register,
+                &window,
+                peer.clone().unwrap_or(window.clone()),
+            )?;
+            let attaching = match peer {
+                Some(_) => options.attach_split(doorbell::silent(window), ringing, side)?,
+                None => options.attach(ringing, side)?,
+            };
+            return attached(attaching, waiter, session);
         }
         // A plain file gets code of its own, with no dispatch on the kind of window.
         match (window, peer) {
@@ -132,6 +148,20 @@ impl EndArgs {
             options.timeout(self.timeout.unwrap_or(Duration::MAX)).meet(address, side)?;
         waiter.bar.set_message("");
         Ok((AnyWindow::Net(inbox), Some(AnyWindow::Net(peer))))
+    }
+
+    /// Opens a link to a card. Unless the user chose a `side`, it becomes the one that the card leaves.
+    fn open_card(&self, side: &mut Side) -> Result<(AnyWindow, Option<AnyWindow>)> {
+        let LayoutArgs { protocol, slots, slot_size } = self.layout;
+        let is_whole = protocol.is_some() && slots.is_some() && slot_size.is_some();
+        let layout = is_whole.then(|| self.layout.options().layout());
+        let Self { timeout, doorbell, .. } = *self;
+        let (inbox, card) =
+            self.window.open_card(Wanted { layout, side: self.side, timeout, doorbell })?;
+        if let (None, Some(_), Ok(header)) = (self.side, &card, Header::read(&inbox)) {
+            *side = header.side;
+        }
+        Ok((inbox, card))
     }
 
     /// Refuses memory that is no link, unless it is blank and firmware may yet format it.

@@ -78,6 +78,8 @@ fn is_image(path: &std::path::Path) -> bool {
 /// Formats memory whose size is given.
 fn format_memory(args: &Args, options: Options) -> Result<Layout> {
     if args.window.peer_window.is_some() {
+        let options = surviving_layout(args)
+            .map_or(options.clone(), |old| adopting(args, options.clone(), old));
         // An inbox may be a file of its own, which is made if it is missing.
         let inboxes = [
             (Some(&args.window.window), args.window.offset),
@@ -94,13 +96,18 @@ fn format_memory(args: &Args, options: Options) -> Result<Layout> {
     }
     // Where memory has no known end, only the user or a link that is there says how much to take.
     let needed = |options: &Options| {
-        args.layout.slots.and(args.layout.slot_size).map(|_| match args.window.peer_window {
-            Some(_) => options.layout().inbox_size(),
-            None => options.layout().window_size(),
+        args.layout.slots.and(args.layout.slot_size).map(|_| {
+            match args.window.peer_window.is_some() || args.window.is_card() {
+                true => options.layout().inbox_size(),
+                false => options.layout().window_size(),
+            }
         })
     };
     let (mut window, mut peer) = args.window.open_for(needed(&options), false)?;
-    let old = Header::read(&window).ok().map(|header| header.layout);
+    let old = old_layout(&window, peer.as_ref());
+    if args.window.write_only && old.is_none() && needed(&options).is_none() {
+        bail!(Usage, "the peer's geometry cannot be read: give --slots and --slot-size");
+    }
     let adopted = old.map_or(options.clone(), |old| adopting(args, options.clone(), old));
     if needed(&adopted) != needed(&options) {
         // A probe can be open only once.
@@ -120,7 +127,10 @@ fn format_memory(args: &Args, options: Options) -> Result<Layout> {
             bail!(Usage, "say how much of {spec} is free: give --slots and --slot-size, or --size");
         }
     }
-    let options = fitted(args, adopted, &window, peer.as_ref());
+    // Shrinking to fit this end's memory would replace the geometry that the peer has.
+    let keeps_peers = peer.as_ref().is_some_and(|peer| Header::read(peer).is_ok())
+        && Header::read(&window).is_err();
+    let options = if keeps_peers { adopted } else { fitted(args, adopted, &window, peer.as_ref()) };
     // Do not outgrow the old link unasked: a firmware may use the memory that follows it.
     let bounded = args.force || needed.or(args.window.size).is_some();
     let size = options.layout().window_size();
@@ -131,14 +141,36 @@ fn format_memory(args: &Args, options: Options) -> Result<Layout> {
              with --slots and --slot-size, --size or --force"
         );
     }
+    args.guarantees.check_alignment([&window].into_iter().chain(&peer))?;
     let guarantees = args.guarantees.over(window.guarantees());
     options.layout().protocol.check(guarantees).map_err(usage)?;
     let formatted = match (&peer, args.side) {
+        (None, _) if args.window.is_card() => options.format_inbox(&window, Side::B),
         (None, _) => options.format(&window),
         (Some(peer), Side::A) => options.format_split(&window, peer),
         (Some(peer), Side::B) => options.format_split(peer, &window),
     };
     formatted.map(|()| options.layout()).map_err(with_hint)
+}
+
+/// The layout of the link that was there. A device's counts first, since it may have no other.
+fn old_layout(window: &AnyWindow, peer: Option<&AnyWindow>) -> Option<Layout> {
+    let mut windows: Vec<_> = [window].into_iter().chain(peer).collect();
+    windows.sort_by_key(|window| matches!(window, AnyWindow::File(_)));
+    windows.into_iter().find_map(|window| Header::read(window).ok()).map(|header| header.layout)
+}
+
+/// The layout of one inbox of a split link, if the file of the other is missing.
+fn surviving_layout(args: &Args) -> Option<Layout> {
+    let is_missing = |spec: &Spec| matches!(spec, Spec::Path(path) if !path.exists());
+    let mut alone = args.window.clone();
+    let peer = alone.peer_window.take()?;
+    if is_missing(&alone.window) && !alone.write_only {
+        (alone.window, alone.offset, alone.size) = (peer, alone.peer_offset, None);
+    } else if !is_missing(&peer) {
+        return None;
+    }
+    old_layout(&alone.open_for(None, true).ok()?.0, None)
 }
 
 /// Adds the flag that helps to a refusal to format.
@@ -168,7 +200,8 @@ fn fitted(
     peer: Option<&AnyWindow>,
 ) -> Options {
     let LayoutArgs { slots, slot_size, .. } = args.layout;
-    let room = peer.map_or(window.size() / 2, |peer| peer.size().min(window.size()));
+    let alone = if args.window.is_card() { window.size() } else { window.size() / 2 };
+    let room = peer.map_or(alone, |peer| peer.size().min(window.size()));
     loop {
         let layout = options.layout();
         options = match (slots, slot_size) {

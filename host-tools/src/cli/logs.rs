@@ -35,7 +35,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         bail!(Usage, "a log lies in one window, so --peer-window does not apply");
     }
     let image = Elf::open(&args.elf)?;
-    let (window, _) = args.window.open(!args.follow)?;
+    let (window, _) = args.window.open_for(None, !args.follow)?;
     // Only a probe names memory as the target does.
     let known = match args.window.window {
         Spec::Probe { address, .. } => Some(address),

@@ -5,8 +5,10 @@
 //! `parse`, `signals` and `stdio`. No shared module imports a command.
 
 mod bench;
+mod card;
 mod check;
 mod debug;
+mod doorbell;
 mod end;
 mod error;
 mod files;

@@ -1,5 +1,6 @@
 //! The WINDOW argument, and the flags that go with it.
 
+use crate::card::Wanted;
 use crate::error::bail;
 use crate::{files, parse};
 use anyhow::Result;
@@ -11,10 +12,13 @@ use dataflag::window::{Mapped, net, net::Address};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+/// How long a card has to answer, for a command that has no timeout of its own for that.
+const CARD_TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct WindowArgs {
-    /// The memory: PATH, pci:03:00.0/2[,wc], uio:0/1, mem:0x80000000, probe:CHIP@0x20000000 or net:HOST:PORT
+    /// The memory: PATH, pci:03:00.0/2[,wc], vfio:03:00.0/2[,wc], uio:0/1, mem:0x80000000, probe:CHIP@0x20000000 or net:HOST:PORT
     pub window: Spec,
     /// Where the link starts in the window
     #[arg(long, value_name = "BYTES", value_parser = parse::size::<u64>, help_heading = "Window")]
@@ -31,6 +35,18 @@ pub(crate) struct WindowArgs {
     /// libfabric's provider for net:, such as tcp, verbs, efa or cxi [default: the best]
     #[arg(long, value_name = "NAME", help_heading = "Window")]
     provider: Option<String>,
+    /// Give the card in WINDOW this memory as the host's inbox: a file on hugetlbfs, /dev/udmabuf0 or mem:ADDRESS
+    #[arg(long, value_name = "MEMORY", conflicts_with = "peer_window", help_heading = "Window")]
+    pub dma: Option<Spec>,
+    /// The peer's memory accepts aligned stores of up to 64 B
+    #[arg(long, help_heading = "Window")]
+    wide: bool,
+    /// The peer's memory cannot be read, so do not check that it holds an inbox
+    #[arg(long, help_heading = "Window")]
+    pub write_only: bool,
+    /// Sleep on the interrupt of WINDOW's UIO device
+    #[arg(long, help_heading = "Window")]
+    interrupt: bool,
     /// Which debug probe, if there are several: VID:PID or VID:PID:SERIAL
     #[arg(long, value_name = "SELECTOR", help_heading = "Window")]
     probe: Option<String>,
@@ -45,8 +61,10 @@ pub(crate) struct WindowArgs {
 impl WindowArgs {
     /// The path, if the link is to be the whole of a regular file, or of one that is missing.
     pub(crate) fn whole_file(&self) -> Option<&Path> {
-        let whole =
-            self.offset.unwrap_or(0) == 0 && self.size.is_none() && self.peer_window.is_none();
+        let whole = self.offset.unwrap_or(0) == 0
+            && self.size.is_none()
+            && self.peer_window.is_none()
+            && self.dma.is_none();
         match &self.window {
             Spec::Path(path) if whole && path.metadata().ok().is_none_or(|file| file.is_file()) => {
                 Some(path)
@@ -72,7 +90,23 @@ impl WindowArgs {
 
     /// Opens the window, and the peer's if it has one of its own.
     pub(crate) fn open(&self, read_only: bool) -> Result<(AnyWindow, Option<AnyWindow>)> {
-        self.open_for(None, read_only)
+        match (self.is_card(), read_only) {
+            (true, true) => self.observe_card(),
+            (true, false) => {
+                self.open_card(Wanted { timeout: Some(CARD_TIMEOUT), ..Wanted::default() })
+            }
+            (false, _) => self.open_for(None, read_only),
+        }
+    }
+
+    /// What the flags say about every window.
+    pub(crate) fn options(&self, read_only: bool) -> OpenOptions {
+        let mut options = OpenOptions::default();
+        options.read_only = read_only;
+        options.probe = self.probe.clone();
+        options.access_port = self.ap;
+        options.speed_khz = self.speed;
+        options
     }
 
     /// Fails if the window is a dump, which holds a link but is not to be written to.
@@ -99,39 +133,46 @@ impl WindowArgs {
         if tuned && !self.specs().any(|spec| matches!(spec, Spec::Probe { .. })) {
             bail!(Usage, "--probe, --ap and --speed need a probe:CHIP@ADDRESS window");
         }
-        let select =
-            |spec: &Spec, offset: Option<u64>, size: Option<usize>| -> Result<OpenOptions> {
-                let mut part = OpenOptions::default();
-                part.offset = offset.unwrap_or(0);
-                part.size = size;
-                part.read_only = read_only;
-                part.probe = self.probe.clone();
-                part.access_port = self.ap;
-                part.speed_khz = self.speed;
-                if size.is_none() && !spec.has_size() {
-                    part.size = Some(needed.map_or_else(|| self.link_size(spec, &part), Ok)?);
-                }
-                Ok(part)
-            };
-        let window = AnyWindow::open(&self.window, &select(&self.window, self.offset, self.size)?)?;
+        let is_split = self.peer_window.is_some() || self.is_card();
+        if self.write_only && !is_split {
+            bail!(Usage, "--write-only needs --peer-window, --dma or a vfio: window");
+        }
+        let mut own = self.options(read_only).offset(self.offset.unwrap_or(0));
+        own.size = self.size;
+        own.interrupt = self.interrupt;
+        let mut peers = self.options(read_only).offset(self.peer_offset.unwrap_or(0));
+        let written = if self.peer_window.is_some() { &mut peers } else { &mut own };
+        written.wide = self.wide;
+        written.write_only = self.write_only;
+
+        if own.size.is_none() && !self.window.has_size() {
+            own.size = Some(needed.map_or_else(|| self.link_size(&self.window, &own), Ok)?);
+        }
+        let window = AnyWindow::open(&self.window, &own)?;
         let Some(peer) = &self.peer_window else { return Ok((window, None)) };
-        let peer = window.open_beside(peer, &select(peer, self.peer_offset, None)?)?;
+        if !peer.has_size() {
+            let like_own = Header::read(&window).ok().filter(|_| self.write_only);
+            let needed = needed.or(like_own.map(|header| header.layout.inbox_size()));
+            peers.size = Some(needed.map_or_else(|| self.link_size(peer, &peers), Ok)?);
+        }
+        let peer = window.open_beside(peer, &peers)?;
         Ok((window, Some(peer)))
     }
 
-    /// Waits until the peer's window holds the inbox of `side`.
+    /// Waits until the peer's window holds an inbox: that of `side`, if one is given.
     ///
     /// An end never reads that window, so it would not notice that it is the wrong memory.
     pub(crate) fn await_peer_header(
         &self,
         peer: &AnyWindow,
-        side: Side,
+        side: Option<Side>,
         timeout: Option<Duration>,
-    ) -> Result<()> {
+    ) -> Result<Header> {
+        const HINT: &str = "if it cannot be read, give --write-only";
         let start = Instant::now();
         loop {
             let why = match Header::read(peer) {
-                Ok(header) if header.side == side => return Ok(()),
+                Ok(header) if side.is_none_or(|side| header.side == side) => return Ok(header),
                 Ok(header) => HeaderError::Side(header.side),
                 Err(CoreError::Header(why)) => why,
                 Err(error) => return Err(dataflag::Error::from(error).into()),
@@ -141,8 +182,10 @@ impl WindowArgs {
                 HeaderError::Zeros if timeout.is_none_or(|timeout| start.elapsed() < timeout) => {
                     std::thread::sleep(Duration::from_millis(10));
                 }
-                HeaderError::Zeros => bail!(Peer, "timed out waiting for {name} to be formatted"),
-                HeaderError::Ones => bail!(Peer, "{name}: {why}"),
+                HeaderError::Zeros => {
+                    bail!(Peer, "timed out waiting for {name} to be formatted; {HINT}")
+                }
+                HeaderError::Ones => bail!(Peer, "{name}: {why}; {HINT}"),
                 _ => bail!(Io, "{name}: {why}"),
             }
         }
@@ -153,7 +196,9 @@ impl WindowArgs {
         const FRONT: usize = dataflag::core::wire::link::RING;
         let front = AnyWindow::open(spec, &part.clone().size(FRONT).read_only())?;
         Ok(match Header::read(&front) {
-            Ok(Header { side: Side::A, layout, .. }) if self.peer_window.is_none() => {
+            Ok(Header { side: Side::A, layout, .. })
+                if self.peer_window.is_none() && !self.is_card() =>
+            {
                 layout.window_size()
             }
             Ok(header) => header.layout.inbox_size(),
@@ -205,6 +250,17 @@ impl GuaranteeArgs {
     /// The guarantees of a mapped file, with what the user overrides.
     pub(crate) fn of_file(&self) -> Guarantees {
         self.over(Memory::<0>::new().window().guarantees())
+    }
+
+    /// Fails if the user claims atomic writes of a size that `windows` are not aligned to.
+    pub(crate) fn check_alignment<'a>(
+        &self,
+        windows: impl IntoIterator<Item = &'a AnyWindow>,
+    ) -> Result<()> {
+        for window in windows {
+            dataflag::window::check_alignment(window, self.over(window.guarantees()).atomic())?;
+        }
+        Ok(())
     }
 
     /// A window's `default` guarantees, with what the user overrides.

@@ -57,6 +57,13 @@ impl Locks {
 impl<W: HostWindow, P: Choice> Attaching<W, P> {
     pub(super) fn new(options: &Options, window: W, peer: Option<W>, side: Side) -> Result<Self> {
         // A wrong setting is refused before the claim, which the peer might take for an arrival.
+        let windows = [peer.as_ref().unwrap_or(&window), &window];
+        for (window, stated) in windows.into_iter().zip(options.settings.config.stated()) {
+            // Where a window's own guarantees are stated again, it has checked them.
+            if let Some(stated) = stated.filter(|it| it.atomic() > window.guarantees().atomic()) {
+                crate::window::check_alignment(window, stated.atomic())?;
+            }
+        }
         let mut status = None;
         if let Ok(header) = Header::read(&window) {
             options.settings.config.check(

@@ -91,6 +91,14 @@ impl Options {
         Ok(())
     }
 
+    /// Like [`Options::format`], for the inbox of `side` alone.
+    pub fn format_inbox<W: HostWindow>(&self, inbox: &W, side: Side) -> Result<()> {
+        self.check_fits(inbox, self.layout().inbox_size())?;
+        let _formatting = Formatting::begin(&[inbox], self.layout().inbox_size(), self)?;
+        clear(inbox)?;
+        Ok(link::format_inbox(inbox, side, &self.layout())?)
+    }
+
     /// Refuses a layout that no file could hold, or that these very options could not attach to.
     fn check(&self, layout: &Layout) -> Result<()> {
         layout.check()?;

@@ -7,6 +7,9 @@ use std::fmt;
 const CAVEAT: &str = "A test can refute a guarantee and never prove one. Rely on more than the \
                       stated\nguarantees only where the hardware's documentation promises it.";
 
+/// A test that caught fewer writes than this would miss even a common violation.
+const FEW_SAMPLES: u64 = 1000;
+
 /// The outcome of one test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -90,6 +93,12 @@ impl Direction {
         })
     }
 
+    /// The fewest writes that a test caught and found nothing wrong with, if that is too few to count.
+    fn few_samples(&self) -> Option<u64> {
+        let held = self.trials.iter().filter(|trial| trial.violations == 0);
+        held.map(|trial| trial.samples).min().filter(|&samples| samples < FEW_SAMPLES)
+    }
+
     /// What was refuted, in words.
     fn refuted(&self) -> Vec<String> {
         let torn = self.narrowest_torn();
@@ -158,6 +167,12 @@ impl fmt::Display for Direction {
         }
         let verdict = if self.refutes_stated() { "REFUTED" } else { "not refuted" };
         writeln!(f, "  stated:      {} ({verdict})", self.stated)?;
+        if let Some(few) = self.few_samples() {
+            writeln!(
+                f,
+                "  warning:     a test caught only {few} writes, which says little; raise --time"
+            )?;
+        }
         writeln!(f, "  refuted:     {}", list(&self.refuted()))?;
         match self.unrefuted() {
             Some(guarantees) => writeln!(f, "  not refuted: {guarantees}"),
@@ -202,6 +217,7 @@ mod json {
                 name: self.name,
                 stated: Promised(self.stated),
                 stated_refuted: self.refutes_stated(),
+                few_samples: self.few_samples().is_some(),
                 unrefuted: self.unrefuted().map(Promised),
                 trials: self.trials,
             )
@@ -223,6 +239,16 @@ mod json {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_verdict_from_few_writes_comes_with_a_warning() {
+        let text = |samples| {
+            let trials = vec![Trial::new(Promise::Atomic, 8, samples, 0)];
+            Direction::new("out", Guarantees::new(8, Order::None), trials).to_string()
+        };
+        assert!(text(2).contains("warning:     a test caught only 2 writes"));
+        assert!(!text(FEW_SAMPLES).contains("warning"));
+    }
 
     #[test]
     fn what_remains_follows_from_the_widest_block_that_held() {

@@ -6,20 +6,31 @@ use std::{fs::File, ops::Range};
 /// How much is read and written back at a time.
 const CHUNK: u64 = 1 << 16;
 
+/// The size of a page of `file`, if it lies on hugetlbfs. Only whole pages can be had or mapped there.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn huge_page_size(file: &File) -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    if let Ok(system) = rustix::fs::fstatfs(file)
+        && system.f_type as u32 == 0x9584_58F6
+    {
+        return Some(system.f_bsize as u64);
+    }
+    None
+}
+
 /// Allocates `range` of `file`, which grows if it must. What it holds stays.
 pub(super) fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
-        use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+        use rustix::fs::{FallocateFlags, fallocate};
         use rustix::io::{Errno, retry_on_intr};
-        const SYSFS: u32 = 0x6265_6572;
-        // A BAR looks like a regular file there, but takes no space and can only be mapped.
-        if fstatfs(file)?.f_type as u32 == SYSFS {
-            return Ok(());
-        }
         let len = range.end - range.start;
         match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), range.start, len)) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
+            Err(Errno::NOSPC | Errno::NOMEM) if huge_page_size(file).is_some() => {
+                let why = "too few huge pages are free; raise /proc/sys/vm/nr_hugepages";
+                return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+            }
             allocated => return Ok(allocated?),
         }
     }
@@ -54,6 +65,7 @@ fn rewrite(mut file: &File, range: Range<u64>) -> io::Result<()> {
 
 /// Gives `file` the length `size`, all of it allocated. A full disk leaves it as long as it was.
 pub(super) fn resize(file: &File, size: u64) -> io::Result<()> {
+    let size = size.next_multiple_of(huge_page_size(file).unwrap_or(1));
     let before = file.metadata()?.len();
     match allocate(file, 0..size) {
         Ok(()) => shorten(file, size),

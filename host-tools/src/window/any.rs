@@ -1,10 +1,10 @@
 //! Any kind of window, chosen at run time.
 
-use super::memory::{PHYSICAL_MEMORY, Region};
+use super::memory::{Lock, PHYSICAL_MEMORY, Region};
 use super::{
     Backing, DeviceMemory, Guarantees, HostWindow, Mapped, OpenOptions, Order, Spec, Window,
 };
-use super::{Listing, Ram, forward_window, sysfs};
+use super::{Listing, Ram, forward_window, sysfs, uio};
 use crate::{AccessError, Error, Result};
 use std::path::Path;
 
@@ -21,6 +21,9 @@ pub enum AnyWindow {
     Memory(DeviceMemory),
     /// Memory on another host, or what that host writes to.
     Net(super::Net),
+    /// A card's memory, as the process that has it open through VFIO reads it out.
+    #[cfg(target_os = "linux")]
+    Relayed(super::Relayed),
     /// A target behind a debug probe.
     #[cfg(feature = "probe")]
     Probe(super::Probe),
@@ -35,6 +38,19 @@ impl AnyWindow {
     /// [size](Spec::has_size) and `options` gives none. An I/O error if the memory cannot be mapped,
     /// or the part does not lie inside it.
     pub fn open(spec: &Spec, options: &OpenOptions) -> Result<Self> {
+        let spec = &spec.resolved();
+        let window = Self::open_memory(spec, options)?;
+        #[cfg(target_os = "linux")]
+        if options.interrupt && !options.read_only && !matches!(spec, Spec::Vfio { .. }) {
+            let interrupt = uio::interrupt(spec)?;
+            if let Self::Memory(memory) = window {
+                return Ok(Self::Memory(memory.driven_by(std::sync::Arc::new(interrupt))));
+            }
+        }
+        Ok(window)
+    }
+
+    fn open_memory(spec: &Spec, options: &OpenOptions) -> Result<Self> {
         let refuse = |why| Err(Error::usage(format!("{spec} {why}")));
         let region = match spec {
             Spec::Path(path) if spec.has_size() => {
@@ -48,7 +64,15 @@ impl AnyWindow {
             Spec::Pci { address, bar, combining } => {
                 sysfs::pci(address, *bar, *combining, options)?
             }
-            Spec::Uio { device, map } => sysfs::uio(*device, *map, options)?,
+            #[cfg(target_os = "linux")]
+            Spec::Vfio { address, bar, combining } => {
+                return open_vfio(address, *bar, *combining, options);
+            }
+            #[cfg(not(target_os = "linux"))]
+            Spec::Vfio { .. } => return refuse("needs Linux"),
+            Spec::Uio { device, map } => {
+                return uio::open(*device, *map, options).map(Self::Memory);
+            }
             Spec::Mem(address) => {
                 unsized_region(PHYSICAL_MEMORY.as_ref(), *address, Order::Ordered, options)?
             }
@@ -66,10 +90,21 @@ impl AnyWindow {
                 return refuse("is no memory that could be opened as a window");
             }
         };
-        if region.size < 4 {
-            return Err(Error::usage(format!("this part of {spec} is empty")));
+        DeviceMemory::map(&region, options).map(Self::Memory)
+    }
+
+    /// Opens for reading the host's inbox of the link at `offset` of the `vfio:` window `card`, if
+    /// a process has one.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn open_dma_inbox(card: &Spec, offset: u64) -> Result<Option<Self>> {
+        #[cfg(target_os = "linux")]
+        if let Spec::Vfio { address, bar, .. } = card {
+            let place = super::vfio::Place::Inbox { bar: *bar, offset };
+            return Ok(
+                super::Relayed::open(address, place, &OpenOptions::new())?.map(Self::Relayed)
+            );
         }
-        DeviceMemory::map(&region, options.read_only).map(Self::Memory)
+        Ok(None)
     }
 
     /// Whether reading all of it is known to have no effect: it is a file or a prefetchable BAR.
@@ -96,10 +131,22 @@ impl AnyWindow {
 impl Listing {
     /// This host's PCI BARs, UIO maps and debug probes. Their memory is not touched.
     pub fn devices() -> Vec<Self> {
-        let listings = sysfs::list_pci().into_iter().chain(sysfs::list_uio());
+        let listings = sysfs::list_pci().into_iter().chain(uio::list());
         #[cfg(feature = "probe")]
         let listings = listings.chain(super::probe::list());
         listings.collect()
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn open_vfio(address: &str, bar: u8, combining: bool, part: &OpenOptions) -> Result<AnyWindow> {
+    use super::vfio::{self, Place, Relayed};
+    if !part.read_only {
+        return vfio::open(address, bar, combining, part).map(AnyWindow::Memory);
+    }
+    match Relayed::open(address, Place::Bar(bar), part)? {
+        Some(window) => Ok(AnyWindow::Relayed(window)),
+        None => vfio::open_unheld(address, bar, part).map(AnyWindow::Memory),
     }
 }
 
@@ -116,8 +163,16 @@ fn unsized_region(path: &Path, base: u64, order: Order, part: &OpenOptions) -> R
         true => sysfs::offset_in_bar(start).unwrap_or(if base == 0 { 0 } else { part.offset }),
         false => part.offset,
     };
-    let (path, lock) = (path.into(), path.into());
-    Ok(Region { path, lock, start, skip: 0, size, before, order, prefetchable: false })
+    let lock = Some(Lock { path: path.into(), offset: start });
+    // XDMA's driver checks a mapping's length against its BAR, but takes any offset past the end.
+    let skip = if is_xdma(path) { usize::try_from(start).unwrap_or(usize::MAX) } else { 0 };
+    let (path, start) = (path.into(), start - skip as u64);
+    Ok(Region { path, lock, start, skip, size, before, order, prefetchable: false })
+}
+
+fn is_xdma(path: &Path) -> bool {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"xdma"))
 }
 
 /// Evaluates `$body` with `$window` as whichever kind of window `$self` holds.
@@ -127,6 +182,8 @@ macro_rules! any_kind {
             Self::File($window) => $body,
             Self::Memory($window) => $body,
             Self::Net($window) => $body,
+            #[cfg(target_os = "linux")]
+            Self::Relayed($window) => $body,
             #[cfg(feature = "probe")]
             Self::Probe($window) => $body,
         }
@@ -157,6 +214,8 @@ impl Window for AnyWindow {
             Self::File(window) => window.part(offset, size).map(Self::File),
             Self::Memory(window) => window.part(offset, size).map(Self::Memory),
             Self::Net(window) => window.part(offset, size).map(Self::Net),
+            #[cfg(target_os = "linux")]
+            Self::Relayed(window) => window.part(offset, size).map(Self::Relayed),
             #[cfg(feature = "probe")]
             Self::Probe(window) => window.part(offset, size).map(Self::Probe),
         }
@@ -179,11 +238,31 @@ impl HostWindow for AnyWindow {
         any_kind!(self, window => window.transport())
     }
 
+    fn start(&self) -> u64 {
+        any_kind!(self, window => window.start())
+    }
+
     fn survey(&self) -> Result<super::Survey<'_>> {
         any_kind!(self, window => window.survey())
     }
 
     fn as_mapped(&mut self) -> Option<&mut Mapped> {
         any_kind!(self, window => window.as_mapped())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn xdma_is_mapped_from_its_start_so_that_its_driver_bounds_the_offset() {
+        let part = OpenOptions::new().offset(1 << 20).size(512);
+        let range = |path: &str| {
+            let region = unsized_region(path.as_ref(), 0, Order::None, &part).unwrap();
+            region.start..region.start + (region.skip + region.size) as u64
+        };
+        assert_eq!(range("missing/xdma0_user"), 0..0x10_0200);
+        assert_eq!(range("missing/other"), 0x10_0000..0x10_0200);
     }
 }

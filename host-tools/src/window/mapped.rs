@@ -55,6 +55,13 @@ impl Mapped {
             let message = format!("{} is not a window: it is not a regular file", path.display());
             return Err(Error::new(ErrorKind::Io, message));
         }
+        let name = super::Spec::Path(path.into()).resolved();
+        if !matches!(name, super::Spec::Path(_)) {
+            let path = path.display();
+            return Err(Error::usage(format!(
+                "{path} is device memory; open it as {name}, with AnyWindow"
+            )));
+        }
         let file = File::options().read(true).write(!selection.read_only).open(path);
         Self::map(&file.map_err(cannot_open())?, path, selection)
     }
@@ -65,7 +72,10 @@ impl Mapped {
         let metadata = file.metadata().map_err(cannot_map())?;
         let size = selection.size_within(metadata.len(), path.display())?;
         let mut options = MmapOptions::new();
-        options.offset(selection.offset).len(size);
+        let page = super::allocate::huge_page_size(file).unwrap_or(1);
+        let skip = (selection.offset % page) as usize;
+        let start = selection.offset - skip as u64;
+        options.offset(start).len((skip + size).next_multiple_of(page as usize));
         let read_only = selection.read_only;
         let memory =
             if read_only { options.map_raw_read_only(file) } else { options.map_raw(file) };
@@ -73,8 +83,8 @@ impl Mapped {
         // SAFETY: the mapping is reached through windows only, and lives in `map` for as long as any
         // copy of `ram`. Those that leave this module borrow the window. Unless the mapping is
         // writable, none leaves and none is written.
-        let ram = unsafe { Ram::from_raw(memory.as_mut_ptr(), memory.len()) };
-        let backing = Backing::new(path, &metadata, selection.offset).read_only(read_only);
+        let ram = unsafe { Ram::from_raw(memory.as_mut_ptr().wrapping_add(skip), size) };
+        let backing = Backing::new(path, &metadata, start).read_only(read_only);
         Ok(Self {
             ram,
             read_only,

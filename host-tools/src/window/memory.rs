@@ -3,38 +3,51 @@
 #![allow(unsafe_code)]
 
 use super::survey::{REACH, Survey};
-use super::{Access, Backing, Guarantees, HostWindow, Mmio, Order, Window};
+use super::{
+    Access, Backing, Guarantees, HostWindow, Mmio, OpenOptions, Order, Transport, Window, wide,
+};
 use crate::{AccessError, Error, ErrorKind, Result};
 use memmap2::{MmapOptions, MmapRaw};
-use std::{fs::File, io, path::PathBuf, sync::Arc};
+use std::{any::Any, fmt, fs::File, io, path::PathBuf, sync::Arc};
 
 pub(super) const PHYSICAL_MEMORY: &str = "/dev/mem";
 
 /// A window on device memory. [`AnyWindow::open`](super::AnyWindow::open) makes one.
 ///
-/// Every access is one aligned 32-bit word, with the architecture's device barriers between them,
-/// which also empty write-combining buffers. A device that has gone away reads as all ones, which
-/// a link reports as [`Fault::LinkDown`](crate::Fault::LinkDown).
+/// Every access is one aligned 32-bit word, unless writes are [wide](OpenOptions::wide). The
+/// barriers are the architecture's device barriers, which also empty write-combining buffers. A
+/// device that has gone away reads as all ones, which a link reports as
+/// [`Fault::LinkDown`](crate::Fault::LinkDown).
 #[derive(Clone, Debug)]
 pub struct DeviceMemory {
     mmio: Mmio<'static>,
     map: Arc<Map>,
+    /// It is dropped after the mapping, which keeps a device's file open.
+    driver: Option<Arc<dyn Driver>>,
 }
 
 #[derive(Debug)]
 struct Map {
     memory: MmapRaw,
     region: Region,
-    backing: Backing,
+    backing: Option<Backing>,
     read_only: bool,
+    write_only: bool,
+    /// The bytes of the widest store.
+    widest: usize,
+}
+
+/// What a window needs of its device besides memory. It lives as long as any part of the window.
+pub(super) trait Driver: Any + fmt::Debug + Send + Sync {
+    fn transport(self: Arc<Self>) -> Option<Box<dyn Transport>>;
 }
 
 /// Where to find some device memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Region {
-    /// The file to map, and the one to lock, which all ways to map the same memory share.
+    /// The file to map.
     pub path: PathBuf,
-    pub lock: PathBuf,
+    pub lock: Option<Lock>,
     /// Where in the file the mapping starts, and how much of it comes before the window.
     pub start: u64,
     pub skip: usize,
@@ -46,19 +59,34 @@ pub(super) struct Region {
     pub prefetchable: bool,
 }
 
+/// The file to lock, which all ways to map the same memory share, and the window's offset for that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Lock {
+    pub path: PathBuf,
+    pub offset: u64,
+}
+
 impl DeviceMemory {
-    pub(super) fn map(region: &Region, read_only: bool) -> Result<Self> {
+    /// Maps `region`, with the kinds of access that `options` ask for.
+    pub(super) fn map(region: &Region, options: &OpenOptions) -> Result<Self> {
         let mut open = File::options();
-        open.read(true).write(!read_only);
+        open.read(true).write(!options.read_only);
         // This makes a mapping of physical memory uncached.
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::custom_flags(&mut open, libc::O_SYNC);
         let file = open.open(&region.path).map_err(|error| explain(region, "open", error))?;
+        Self::map_file(&file, region, options)
+    }
 
-        let mut options = MmapOptions::new();
-        options.offset(region.start).len(region.skip.saturating_add(region.size));
-        let memory =
-            if read_only { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
+    /// Like [`DeviceMemory::map`], where the region's file is open already.
+    pub(super) fn map_file(file: &File, region: &Region, options: &OpenOptions) -> Result<Self> {
+        if region.size < 4 {
+            return Err(Error::usage(format!("this part of {} is empty", region.path.display())));
+        }
+        let OpenOptions { read_only, write_only, .. } = *options;
+        let mut range = MmapOptions::new();
+        range.offset(region.start).len(region.skip.saturating_add(region.size));
+        let memory = if read_only { range.map_raw_read_only(file) } else { range.map_raw(file) };
         let memory = memory.map_err(|error| explain(region, "map", error))?;
         // SAFETY: the range is mapped for as long as `map` lives, which outlasts every copy of
         // `mmio`, as none leaves this module. Each write checks `read_only` first. The memory is a
@@ -66,10 +94,32 @@ impl DeviceMemory {
         let mmio =
             unsafe { Mmio::from_raw(memory.as_mut_ptr().wrapping_add(region.skip), region.size) };
 
-        let lock = region.lock.metadata().map_err(|error| explain(region, "open", error))?;
-        let backing = Backing::of_device(&region.lock, &lock, region.start + region.skip as u64);
-        let map = Map { memory, region: region.clone(), backing, read_only };
-        Ok(Self { mmio, map: Arc::new(map) })
+        let backing = region.lock.as_ref().map(|Lock { path, offset }| {
+            path.metadata().map(|metadata| Backing::of_device(path, &metadata, *offset))
+        });
+        let backing = backing.transpose().map_err(|error| explain(region, "open", error))?;
+        let widest = if options.wide { wide::widest() } else { 4 };
+        let map = Map { memory, region: region.clone(), backing, read_only, write_only, widest };
+        Ok(Self { mmio, map: Arc::new(map), driver: None })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn driven_by(self, driver: Arc<dyn Driver>) -> Self {
+        Self { driver: Some(driver), ..self }
+    }
+
+    /// The window's driver, if it is a `D`.
+    #[cfg(target_os = "linux")]
+    pub(super) fn driver<D: Driver>(&self) -> Option<Arc<D>> {
+        let driver: Arc<dyn Any + Send + Sync> = self.driver.clone()?;
+        driver.downcast().ok()
+    }
+
+    /// All of the mapping: what comes before the window, and the window as it was opened.
+    pub(super) fn with_all_before(&self) -> Self {
+        // SAFETY: as in `map_file`.
+        let mmio = unsafe { Mmio::from_raw(self.map.memory.as_mut_ptr(), self.map.memory.len()) };
+        Self { mmio, ..self.clone() }
     }
 
     /// The window's address.
@@ -77,9 +127,10 @@ impl DeviceMemory {
         self.mmio.as_ptr()
     }
 
-    /// Where this part starts in the region that was mapped.
-    fn offset(&self) -> usize {
-        self.as_ptr().addr() - self.map.memory.as_ptr().addr() - self.map.region.skip
+    /// Where this part starts in the window that was opened. It wraps for a part before that.
+    fn offset(&self) -> u64 {
+        let in_mapping = self.as_ptr().addr() - self.map.memory.as_ptr().addr();
+        (in_mapping as u64).wrapping_sub(self.map.region.skip as u64)
     }
 
     pub(super) fn is_prefetchable(&self) -> bool {
@@ -135,29 +186,43 @@ fn explain(region: &Region, action: &str, error: io::Error) -> Error {
 impl Window for DeviceMemory {
     type Error = AccessError;
 
-    const MAX_ATOMIC: usize = Mmio::MAX_ATOMIC;
+    // Only a caller can claim so much, and only of wide writes.
+    const MAX_ATOMIC: usize = 64;
 
     fn size(&self) -> usize {
         self.mmio.size()
     }
 
     fn guarantees(&self) -> Guarantees {
-        Guarantees::new(4, self.map.region.order).with_access(Access::Word)
+        let order = self.map.region.order.min(self.mmio.guarantees().order());
+        let access = if self.map.widest == 4 { Access::Word } else { Access::Any };
+        Guarantees::new(4, order).with_access(access)
     }
 
     fn part(&self, offset: usize, size: usize) -> Option<Self> {
-        Some(Self { mmio: self.mmio.part(offset, size)?, map: self.map.clone() })
+        Some(Self { mmio: self.mmio.part(offset, size)?, ..self.clone() })
     }
 
     #[inline]
     fn load(&self, offset: usize) -> Result<u32, AccessError> {
-        Ok(self.mmio.load(offset)?)
+        Ok(if self.map.write_only { 0 } else { self.mmio.load(offset)? })
     }
 
     #[inline]
     fn store(&self, offset: usize, word: u32) -> Result<(), AccessError> {
         self.check_writable()?;
         Ok(self.mmio.store(offset, word)?)
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) -> Result<(), AccessError> {
+        self.check_writable()?;
+        match self.mmio.part(offset, data.len().next_multiple_of(4)) {
+            // SAFETY: those words are inside the mapping, which is writable. `widest` is 4 unless
+            // it came from `wide::widest`.
+            Some(words) => unsafe { wide::write(words.as_ptr(), data, self.map.widest) },
+            None => self.mmio.write(offset, data)?,
+        }
+        Ok(())
     }
 
     fn fence(&self) -> Result<(), AccessError> {
@@ -173,11 +238,7 @@ impl Window for DeviceMemory {
     }
 
     fn complete(&self) -> Result<(), AccessError> {
-        // The fence puts earlier writes before the read, which the device answers only once they
-        // have landed. The acquire puts that read before the write that follows, such as credit.
-        self.fence()?;
-        self.load(0)?;
-        self.acquire()
+        if self.map.write_only { self.fence() } else { Ok(self.mmio.complete()?) }
     }
 
     fn notify(&self) -> Result<(), AccessError> {
@@ -187,17 +248,37 @@ impl Window for DeviceMemory {
 
 impl HostWindow for DeviceMemory {
     fn backing(&self) -> Option<Backing> {
-        Some(self.map.backing.further(self.offset() as u64))
+        self.map.backing.as_ref().map(|backing| backing.further(self.offset()))
+    }
+
+    fn transport(&self) -> Option<Box<dyn Transport>> {
+        self.driver.clone()?.transport()
+    }
+
+    fn start(&self) -> u64 {
+        let in_file = self.backing().map(|file| file.offset());
+        in_file.unwrap_or(self.map.region.before.wrapping_add(self.offset()))
     }
 
     fn survey(&self) -> Result<Survey<'_>> {
         let mut region = self.map.region.clone();
-        let start = region.before + self.offset() as u64;
-        let back = region.before.min(REACH);
-        let skipped = region.skip.min(back as usize);
-        region.skip -= skipped;
-        region.start -= back - skipped as u64;
-        region.size += back as usize;
-        Ok(Survey::of_window(Self::map(&region, true)?, region.before - back, start))
+        let start = region.before.wrapping_add(self.offset());
+        let back = region.before.min(REACH) as usize;
+        let first = region.before - back as u64;
+        region.size = region.size.saturating_add(back);
+        let mapped = region
+            .skip
+            .checked_sub(back)
+            .and_then(|at| self.with_all_before().part(at, region.size));
+        let memory = mapped.map_or_else(
+            || {
+                region.start -= back.saturating_sub(region.skip) as u64;
+                region.skip = 0;
+                let write_only = self.map.write_only;
+                Self::map(&region, &OpenOptions { write_only, ..OpenOptions::new().read_only() })
+            },
+            Ok,
+        );
+        Ok(Survey::of_window(memory?, first, start, true))
     }
 }

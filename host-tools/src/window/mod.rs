@@ -19,7 +19,11 @@
 mod allocate;
 mod any;
 mod create;
+#[cfg(target_os = "linux")]
+mod dma;
 pub(crate) mod futex;
+#[cfg(target_os = "linux")]
+mod interrupt;
 mod list;
 mod lock;
 #[cfg(target_arch = "x86_64")]
@@ -35,11 +39,17 @@ mod spec;
 mod survey;
 mod sysfs;
 mod transport;
+mod uio;
+#[cfg(target_os = "linux")]
+mod vfio;
 mod wake;
+mod wide;
 mod width;
 
 pub use any::AnyWindow;
 pub use dataflag_core::window::*;
+#[cfg(target_os = "linux")]
+pub use dma::DmaInbox;
 pub use list::Listing;
 #[cfg(unix)]
 pub use lock::keep_claims;
@@ -56,6 +66,8 @@ pub use spec::Spec;
 pub use survey::{Occupant, Survey};
 pub(crate) use transport::Polling;
 pub use transport::Transport;
+#[cfg(target_os = "linux")]
+pub use vfio::Relayed;
 pub use width::Width;
 
 /// A window that the host's links can use.
@@ -71,6 +83,12 @@ pub trait HostWindow: Window<Error: std::fmt::Display + Into<crate::Error>> {
     /// A new [`Transport`] for a half or a rank whose inbox lies in this window.
     fn transport(&self) -> Option<Box<dyn Transport>> {
         None
+    }
+
+    /// Where the window starts in its file or device, if that is known.
+    #[doc(hidden)]
+    fn start(&self) -> u64 {
+        self.backing().map_or(0, |file| file.offset())
     }
 
     /// A view of this window and of the memory before it, in which to look for links.
@@ -94,6 +112,10 @@ impl<W: HostWindow, B: Bell> HostWindow for Doorbell<W, B> {
         self.window().backing()
     }
 
+    fn start(&self) -> u64 {
+        self.window().start()
+    }
+
     fn survey(&self) -> crate::Result<Survey<'_>> {
         self.window().survey()
     }
@@ -108,12 +130,29 @@ impl<W: HostWindow, C: Cache<W>> HostWindow for Cached<W, C> {
         self.window().backing()
     }
 
+    fn start(&self) -> u64 {
+        self.window().start()
+    }
+
     fn survey(&self) -> crate::Result<Survey<'_>> {
         self.window().survey()
     }
 
     fn transport(&self) -> Option<Box<dyn Transport>> {
         self.window().transport()
+    }
+}
+
+/// Fails if `window` starts where aligned writes of `atomic` bytes would straddle two units.
+#[doc(hidden)]
+pub fn check_alignment(window: &impl HostWindow, atomic: usize) -> crate::Result<()> {
+    match window.start() % atomic as u64 {
+        0 => Ok(()),
+        _ => Err(crate::Error::usage(format!(
+            "writes of {atomic} B are atomic only where they are aligned, but the link starts at \
+             {:#x}; move it to a multiple of {atomic}, or state less",
+            window.start()
+        ))),
     }
 }
 

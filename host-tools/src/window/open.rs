@@ -17,6 +17,12 @@ pub struct OpenOptions {
     /// Whether to open it for reading only, which needs no write permission. Writes then fail, or
     /// on a file go nowhere.
     pub read_only: bool,
+    /// Whether a device's memory cannot be read. Reads then give zeros, and do not reach it.
+    pub write_only: bool,
+    /// Whether a device's memory accepts aligned stores of up to 64 B. Reads stay 32 bits wide.
+    pub wide: bool,
+    /// Whether ends sleep on the interrupt of the window's UIO device. Under `vfio:` they always do.
+    pub interrupt: bool,
     /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`. By default, the only one.
     pub probe: Option<String>,
     /// The probe's access port. By default, that of the chip's first core.
@@ -46,16 +52,24 @@ impl OpenOptions {
         Self { read_only: true, ..self }
     }
 
+    /// Says that a device's memory accepts wide stores.
+    pub fn wide(self) -> Self {
+        Self { wide: true, ..self }
+    }
+
     /// The part's size, if it lies within the `whole` bytes of the window `name`.
     pub(super) fn size_within(&self, whole: u64, name: impl fmt::Display) -> Result<usize> {
         let offset = self.offset;
         if !offset.is_multiple_of(4) {
             return Err(Error::usage(format!("the offset must be a multiple of 4, not {offset}")));
         }
-        let rest = whole.checked_sub(offset).and_then(|rest| usize::try_from(rest).ok());
-        match (rest, self.size) {
-            (Some(rest), None) => Ok(rest),
-            (Some(rest), Some(size)) if size <= rest => Ok(size),
+        match (whole.checked_sub(offset), self.size) {
+            (Some(rest), None) => usize::try_from(rest).map_err(|_| {
+                Error::usage(format!(
+                    "{name} has {whole} B, more than this host can map; give a size"
+                ))
+            }),
+            (Some(rest), Some(size)) if size as u64 <= rest => Ok(size),
             (_, size) => {
                 let end = offset.saturating_add(size.unwrap_or(0) as u64);
                 let message = format!("{name} has {whole} B, so {end:#x} is past its end");

@@ -29,6 +29,16 @@ pub enum Spec {
         /// Whether to map it write-combining.
         combining: bool,
     },
+    /// `vfio:0000:03:00.0/2` or `vfio:03:00.0/2,wc`: a PCI BAR, through VFIO.
+    #[non_exhaustive]
+    Vfio {
+        /// The device's name in sysfs.
+        address: String,
+        /// The BAR's number, from 0 to 5.
+        bar: u8,
+        /// Whether to map it write-combining.
+        combining: bool,
+    },
     /// `uio:0/1`: a map of a UIO device.
     #[non_exhaustive]
     Uio {
@@ -59,7 +69,7 @@ impl Spec {
     /// Whether the window says where it ends. Physical memory and character devices do not, so
     /// opening them takes a [size](super::OpenOptions::size()).
     pub fn has_size(&self) -> bool {
-        match self {
+        match self.resolved() {
             #[cfg(unix)]
             Self::Path(path) => !path.metadata().is_ok_and(|metadata| {
                 std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type())
@@ -68,6 +78,32 @@ impl Spec {
             _ => true,
         }
     }
+
+    /// The same window, by its proper name if this is the path of a BAR or of a UIO device.
+    pub(super) fn resolved(&self) -> Self {
+        #[cfg(target_os = "linux")]
+        if let Self::Path(path) = self
+            && let Some(device) = device_at(path)
+        {
+            return device;
+        }
+        self.clone()
+    }
+}
+
+/// The BAR or UIO device that `path` leads to.
+#[cfg(target_os = "linux")]
+fn device_at(path: &Path) -> Option<Spec> {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    let file = path.metadata().ok()?;
+    if file.file_type().is_char_device() {
+        let (major, minor) = (rustix::fs::major(file.rdev()), rustix::fs::minor(file.rdev()));
+        let folder = std::fs::read_link(format!("/sys/dev/char/{major}:{minor}")).ok()?;
+        return uio(folder.file_name()?.to_str()?.strip_prefix("uio")?);
+    }
+    let path = path.canonicalize().ok().filter(|path| path.starts_with("/sys"))?;
+    let bar = path.file_name()?.to_str()?.strip_prefix("resource")?.replace('_', ",");
+    pci(&format!("{}/{bar}", path.parent()?.file_name()?.to_str()?))
 }
 
 /// A number of digits alone: the standard parser would take a sign too.
@@ -96,6 +132,11 @@ fn pci(text: &str) -> Option<Spec> {
     Some(Spec::Pci { address, bar: below(bar, 6)? as u8, combining })
 }
 
+fn vfio(text: &str) -> Option<Spec> {
+    let Spec::Pci { address, bar, combining } = pci(text)? else { return None };
+    Some(Spec::Vfio { address, bar, combining })
+}
+
 fn uio(text: &str) -> Option<Spec> {
     let (device, map) = text.split_once('/').unwrap_or((text, "0"));
     Some(Spec::Uio { device: number(device, 10)?, map: number(map, 10)? })
@@ -119,6 +160,9 @@ impl FromStr for Spec {
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
             "pci" => pci(rest).ok_or_else(|| wrong("pci:DEVICE/BAR[,wc], such as pci:03:00.0/2")),
+            "vfio" => {
+                vfio(rest).ok_or_else(|| wrong("vfio:DEVICE/BAR[,wc], such as vfio:03:00.0/2"))
+            }
             "uio" => uio(rest).ok_or_else(|| wrong("uio:DEVICE/MAP, such as uio:0/1")),
             "mem" => (address(rest).map(Self::Mem))
                 .ok_or_else(|| wrong("mem:ADDRESS, a multiple of 4 such as mem:0x80000000")),
@@ -133,7 +177,7 @@ impl FromStr for Spec {
             _ if is_scheme(scheme) && !Path::new(text).exists() => Err(Error::usage(format!(
                 "there is no kind of window '{scheme}:'; for a file, write ./{text}"
             ))),
-            _ => Ok(Self::Path(text.into())),
+            _ => Ok(Self::Path(text.into()).resolved()),
         }
     }
 }
@@ -144,6 +188,9 @@ impl fmt::Display for Spec {
             Self::Path(path) => path.display().fmt(f),
             Self::Pci { address, bar, combining } => {
                 write!(f, "pci:{address}/{bar}{}", if *combining { ",wc" } else { "" })
+            }
+            Self::Vfio { address, bar, combining } => {
+                write!(f, "vfio:{address}/{bar}{}", if *combining { ",wc" } else { "" })
             }
             Self::Uio { device, map } => write!(f, "uio:{device}/{map}"),
             Self::Mem(address) => write!(f, "mem:{address:#x}"),
@@ -164,6 +211,7 @@ mod tests {
         for (text, name) in [
             ("PCI:3:1F.2/0,WC", "pci:0000:03:1f.2/0,wc"),
             ("pci:10000:e1:00.0/5", "pci:10000:e1:00.0/5"),
+            ("vfio:3:0.0/2,wc", "vfio:0000:03:00.0/2,wc"),
             ("uio:3", "uio:3/0"),
             ("mem:0X8000_0000", "mem:0x80000000"),
             ("probe:nRF52840_xxAA@4096", "probe:nRF52840_xxAA@0x1000"),

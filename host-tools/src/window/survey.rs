@@ -92,11 +92,16 @@ impl fmt::Debug for Survey<'_> {
 
 impl<'a> Survey<'a> {
     /// A survey of `memory`, which lies at offset `first`, for a window at `start`.
-    pub(super) fn of_window<W: HostWindow + 'a>(memory: W, first: u64, start: u64) -> Self {
+    pub(super) fn of_window<W: HostWindow + 'a>(
+        memory: W,
+        first: u64,
+        start: u64,
+        slow: bool,
+    ) -> Self {
         Self {
             readable: first..first + memory.size() as u64,
             start,
-            slow: memory.guarantees().access() == super::Access::Word,
+            slow,
             read: Box::new(move |at, buf| {
                 memory.read((at - first) as usize, buf).map_err(Into::into)
             }),
@@ -120,7 +125,12 @@ impl<'a> Survey<'a> {
     pub(super) fn of<W: HostWindow + 'a>(window: &W) -> Result<Self> {
         match window.backing().filter(|file| file.check_still_there().is_ok()) {
             Some(file) if file.reveals_death() => Self::of_file(file.path(), file.offset()),
-            _ => Ok(Self::of_window(window.clone(), 0, 0)),
+            _ => Ok(Self::of_window(
+                window.clone(),
+                0,
+                0,
+                window.guarantees().access() == super::Access::Word,
+            )),
         }
     }
 

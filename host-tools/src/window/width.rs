@@ -111,6 +111,8 @@ impl AnyWindow {
             Self::Net(_) => return Err(Error::usage("a network takes puts only")),
             Self::File(file) => file.as_ptr().addr(),
             Self::Memory(memory) => memory.as_ptr().addr(),
+            #[cfg(target_os = "linux")]
+            Self::Relayed(_) => 0,
             #[cfg(feature = "probe")]
             Self::Probe(_) if width == Width::Word => 0,
             #[cfg(feature = "probe")]

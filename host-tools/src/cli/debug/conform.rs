@@ -77,6 +77,7 @@ fn test(args: &Args) -> Result<Report> {
 
     args.window.refuse_dump()?;
     let (window, peer) = args.window.open(false)?;
+    args.guarantees.check_alignment([&window].into_iter().chain(&peer))?;
     let inbound = args.guarantees.over(window.guarantees());
     let outbound = args.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());
     options.config = options.config.inbound(inbound).outbound(outbound);

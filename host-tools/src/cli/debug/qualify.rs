@@ -60,6 +60,7 @@ impl Args {
             }
             None => self.window.open(false)?,
         };
+        self.guarantees.check_alignment([&window].into_iter().chain(&peer))?;
         let guarantees = window.guarantees().weaker(peer.as_ref().unwrap_or(&window).guarantees());
         let end = match peer {
             Some(peer) => End::claim_split(window, peer, side),

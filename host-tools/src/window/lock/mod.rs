@@ -67,7 +67,7 @@ impl Backing {
 
     /// The backing of a window that starts `bytes` further on.
     pub(crate) fn further(&self, bytes: u64) -> Self {
-        Self { offset: self.offset + bytes, ..self.clone() }
+        Self { offset: self.offset.wrapping_add(bytes), ..self.clone() }
     }
 
     /// Where the window starts in the file.

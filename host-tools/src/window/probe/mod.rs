@@ -184,6 +184,11 @@ impl HostWindow for Probe {
     fn survey(&self) -> Result<super::Survey<'_>> {
         let before = self.address - self.base;
         let size = self.size.saturating_add(before as usize);
-        Ok(super::Survey::of_window(Self { address: self.base, size, ..self.clone() }, 0, before))
+        Ok(super::Survey::of_window(
+            Self { address: self.base, size, ..self.clone() },
+            0,
+            before,
+            true,
+        ))
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Model {
 
 impl Model {
     /// The most bytes of rows, and the most pairs of a token and an expert, of all ranks together.
-    const MAX_SIZE: usize = 4 << 30;
+    const MAX_SIZE: usize = if usize::BITS > 32 { (4u64 << 30) as usize } else { 1 << 30 };
     const MAX_PAIRS: usize = 1 << 28;
 
     pub(super) fn row_size(&self) -> usize {
