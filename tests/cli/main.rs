@@ -3,6 +3,7 @@
 //! `tests/long` runs the same tests at full scale, by setting `DATAFLAG_LONG`.
 
 mod bad_input;
+mod cards;
 #[cfg(target_os = "linux")]
 mod faults;
 #[cfg(target_os = "linux")]

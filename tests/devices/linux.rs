@@ -24,6 +24,7 @@ fn every_window_reaches_the_firmware_from_a_linux_guest() {
     for (window, order) in [
         (BAR, "ordered"),
         ("pci:0000:00:05.0/2,wc", "fenced"),
+        (&format!("{sysfs}/resource2_wc"), "fenced"),
         (&physical, "ordered"),
         (&character, "none"),
     ] {
@@ -32,6 +33,8 @@ fn every_window_reaches_the_firmware_from_a_linux_guest() {
     widths_arrive_as_written(guest, &board, &physical);
     nothing_is_written_unasked(guest, &board, address);
     inboxes_may_lie_apart(guest, &board, address);
+
+    neighbours_are_left_alone(guest, address);
 
     let report = guest.run(format!("dataflag qualify {BAR} --time 5ms --json")).json();
     assert_eq!(report["directions"][1]["stated"]["atomic"], 4);
@@ -44,6 +47,7 @@ fn every_window_reaches_the_firmware_from_a_linux_guest() {
         .run(format!("dataflag init {spare} --protocol sentinel --slots 4 --slot-size 1K --force"))
         .ok();
     copies(guest, &spare, &spare);
+    guest.run("dataflag peek /dev/uio0 --offset 0x1000").gives(1, "map 0 of UIO device 0 has");
     guest.run(format!("dataflag peek {BAR}")).gives(1, "unbind the driver");
     guest.run("dataflag peek uio:0/1 --offset 17M").gives(1, "past its end");
     everything_is_listed(guest, address);
@@ -144,6 +148,18 @@ fn inboxes_may_lie_apart(guest: &mut Guest, board: &Board, address: u64) {
     let host = format!("/dev/shm/inbox --peer-window {device}");
     guest.run(format!("dataflag init {host} --slots 4 --slot-size 1K")).ok();
     copies(guest, &host, &format!("{device} --peer-window /dev/shm/inbox"));
+}
+
+fn neighbours_are_left_alone(guest: &mut Guest, address: u64) {
+    // The firmware's link starts at 0, and holds no lock.
+    let geometry = "--slots 4 --slot-size 1K --force";
+    for inside in [format!("{BAR} --offset 0x1000"), format!("mem:{:#x}", address + 0x1000)] {
+        guest.run(format!("dataflag init {inside} {geometry}")).gives(2, "neighbour at 0x0 ");
+    }
+    let before = format!("{BAR} --offset {}", SPARE - 0x140);
+    guest.run(format!("dataflag init {before} {geometry}")).gives(2, "neighbour at 0x600140 ");
+    guest.run(format!("dataflag list {BAR}")).gives(0, "--offset 0x600140");
+    guest.run(format!("dataflag inspect {BAR} --interval 10ms")).gives(0, "--offset 0x600140");
 }
 
 fn copies(guest: &mut Guest, a: &str, b: &str) {

@@ -2,6 +2,9 @@
 //!
 //! `tests/suites/devices` sets up QEMU, the guest's kernel and the firmware, and then runs these.
 
+mod armv7;
+mod card;
+mod edu;
 mod guest;
 mod linux;
 mod probe;

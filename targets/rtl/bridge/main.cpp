@@ -15,6 +15,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "iommu.h"
 #include "mirror.h"
 #include "wire.h"
 
@@ -108,8 +109,8 @@ void store(uint8_t* to, const std::vector<uint8_t>& bytes) {
 class Bridge {
 public:
     // With no `memory`, `path` is one window for both inboxes, and the bridge offers side a's address.
-    Bridge(Bus& bus, const std::string& path, const std::string& memory, uint64_t memory_address)
-        : bus_(bus), one_window_(memory.empty()), memory_address_(one_window_ ? WINDOW_ADDRESS : memory_address) {
+    Bridge(Bus& bus, const std::string& path, const std::string& memory, uint64_t memory_address, uint64_t iommu)
+        : bus_(bus), one_window_(memory.empty()), memory_address_(one_window_ ? WINDOW_ADDRESS : memory_address), iommu_(iommu) {
         bus_.reset();
         const size_t size = await_header(bus_)[wire::header::INBOX_SIZE / 4];
         file_ = map_inbox(path, one_window_ ? std::max(WINDOW_SIZE, 4 * size) : std::max<size_t>(4096, std::bit_ceil(size)));
@@ -188,7 +189,9 @@ private:
         const uint32_t peer_low = *file_.words(inbox_at_ + wire::address::LOW);
         bool pulled = false;
         for (const Write& write : writes) {
-            const uint64_t at = write.address - memory_address_;
+            // A burst stays in its page, so one translation serves all of it.
+            const uint64_t at = iommu_ ? translate(memory_.bytes, memory_.size, iommu_, write.address).value_or(~0ull)
+                                       : write.address - memory_address_;
             const size_t limit = one_window_ ? inbox_at_ : memory_.size;
             if (at > limit || write.bytes.size() > limit - at) {
                 std::fprintf(stderr, "warning: dropped the design's write to %#lx, which is not the host's memory\n", write.address);
@@ -211,7 +214,7 @@ private:
 
     Bus& bus_;
     const bool one_window_;
-    const uint64_t memory_address_;
+    const uint64_t memory_address_, iommu_;
     File file_, memory_;
     size_t size_, inbox_at_;
     uint32_t offered_ = 0, offers_ = 0;
@@ -229,7 +232,8 @@ int main(int count, char** arguments) try {
 
     const auto design = Design::create(options["--waves"]);
     Bus bus(*design);
-    Bridge bridge(bus, options["--inbox"], options["--memory"], std::strtoull(options["--memory-address"].c_str(), nullptr, 0));
+    auto number = [&](const char* name) { return std::strtoull(options[name].c_str(), nullptr, 0); };
+    Bridge bridge(bus, options["--inbox"], options["--memory"], number("--memory-address"), number("--iommu"));
     std::puts(options["--announce"].c_str());
     std::fflush(stdout);
     bridge.serve();
