@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod cards;
+mod conform;
 #[cfg(target_os = "linux")]
 mod faults;
 #[cfg(target_os = "linux")]
@@ -13,4 +14,5 @@ mod neighbours;
 mod outputs;
 mod reports;
 mod support;
+mod traffic;
 mod transfer;

@@ -1,5 +1,6 @@
 //! `conform`, against peers that run in step with it, so that no result depends on time.
 
+mod inspect;
 mod lockstep;
 mod peer;
 

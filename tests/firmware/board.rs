@@ -138,6 +138,12 @@ impl Ram {
         assert_eq!((&report["count"], &report["wrong"]), (&count.into(), &0.into()));
     }
 
+    /// Runs `conform`, which must pass, and cuts its long tests short.
+    pub(crate) fn conform(&self) {
+        let report = stdout(&mut self.dataflag("conform", &["--timeout=60", "--time=200ms"]));
+        assert!(report.contains("wrap-scrub       passed"), "{report}");
+    }
+
     /// Starts a ping with no end, and returns once it is in mid-stream.
     pub(crate) fn endless_ping(&self) -> Process {
         const SESSION: u64 = 128;
@@ -170,6 +176,7 @@ pub(crate) fn check_echo(target: &str, elf: &Path, after_reset: Protocol) {
     let mut board = ram.boot(target, elf);
     ram.await_greeting();
     ram.ping(Protocol::Auto, 10, 56);
+    ram.conform();
     for &protocol in Protocol::ALL {
         ram.init(protocol);
         for bytes in [0, 57, 9001] {

@@ -44,6 +44,11 @@ fn the_echo_runs_on_this_host() {
         ram.init(protocol);
         ram.ping(protocol, 100, 9001);
     }
+    ram.conform();
+
+    stdout(&mut ram.dataflag("init", &["--force", "--slots=4", "--slot-size=1K"]));
+    let (code, said) = Process::start(&mut ram.dataflag("ping", &["--timeout=60"])).finish();
+    assert!(code == Some(2) && said.contains("takes slots of 4096 B"), "{code:?}: {said}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
-//! What `send`, `recv`, `echo` and `ping` share: opening an end, and waiting for its peer.
+//! What `send`, `recv`, `echo`, `ping` and `call` share: opening an end, and waiting for its peer.
 
+use crate::capture::{Capture, CaptureArgs, Direction};
 use crate::error::fail;
 use crate::window::{GuaranteeArgs, WindowArgs};
 use crate::{card::Wanted, doorbell, parse};
@@ -8,7 +9,7 @@ use dataflag::core::{Error as CoreError, HeaderError, link::Header};
 use dataflag::window::{AnyWindow, HostWindow, Window, net};
 use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side, WaitPolicy};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -36,7 +37,7 @@ impl LayoutArgs {
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct EndArgs {
-    /// The side to take: a or b [default: a for send and ping, b for recv and echo]
+    /// The side to take: a or b [default: a for send, ping and call, b for recv and echo]
     #[arg(long, value_parser = parse::side)]
     pub side: Option<Side>,
     #[command(flatten)]
@@ -53,6 +54,8 @@ pub(crate) struct EndArgs {
     /// After data and credit, write VALUE [default: 1] at this offset from the start of the peer's window
     #[arg(long, value_name = "OFFSET[=VALUE]", value_parser = doorbell::register)]
     pub doorbell: Option<doorbell::Register>,
+    #[command(flatten)]
+    capture: CaptureArgs,
     #[command(flatten)]
     pub window: WindowArgs,
     #[command(flatten)]
@@ -73,6 +76,18 @@ pub(crate) trait Session {
 }
 
 impl EndArgs {
+    /// Runs a `command` with its waiter and its capture. `data` is a file that it reads or writes.
+    pub(crate) fn with_waiter(
+        &self,
+        data: Option<&Path>,
+        command: impl FnOnce(&Waiter) -> Result<()>,
+    ) -> Result<()> {
+        let waiter = Waiter::new(self.timeout, self.capture.start(&self.window, data)?);
+        let result = command(&waiter);
+        let finished = waiter.capture.map_or(Ok(()), |capture| capture.finish(result.is_ok()));
+        result.and(finished)
+    }
+
     /// Attaches, as `side` unless the user chose one, and runs `session`.
     pub(crate) fn run(&self, side: Side, waiter: &Waiter, session: impl Session) -> Result<()> {
         self.window.refuse_dump()?;
@@ -180,8 +195,9 @@ impl EndArgs {
     }
 }
 
-/// Waits for the peer in short slices, so that a terminal can show what is awaited.
-#[derive(Clone, Debug)]
+/// Waits for the peer in short slices, so that a terminal can show what is awaited. Messages
+/// pass through it on their way to the capture.
+#[derive(Clone)]
 pub(crate) struct Waiter {
     /// The timeout of the link's own calls.
     pub slice: Duration,
@@ -189,17 +205,18 @@ pub(crate) struct Waiter {
     slices: Option<u32>,
     /// The line on stderr, which shows only on a terminal.
     pub bar: ProgressBar,
+    capture: Option<Capture>,
 }
 
 impl Waiter {
     const SLICE: Duration = Duration::from_millis(250);
 
-    pub(crate) fn new(timeout: Option<Duration>) -> Self {
+    fn new(timeout: Option<Duration>, capture: Option<Capture>) -> Self {
         let slices =
             timeout.map(|timeout| (timeout.div_duration_f64(Self::SLICE).ceil() as u32).max(1));
         let slice = timeout.zip(slices).map_or(Self::SLICE, |(timeout, slices)| timeout / slices);
         let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-        let waiter = Self { slice, slices, bar };
+        let waiter = Self { slice, slices, bar, capture };
         waiter.show("{wide_msg}");
         waiter
     }
@@ -208,6 +225,32 @@ impl Waiter {
     pub(crate) fn show(&self, template: &str) {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         self.bar.set_style(style.progress_chars("=> "));
+    }
+
+    /// Adds a message to the capture, if there is one.
+    #[inline]
+    pub(crate) fn record(&self, direction: Direction, message: &[u8]) -> dataflag::Result<()> {
+        self.capture.as_ref().map_or(Ok(()), |capture| capture.record(direction, message))
+    }
+
+    #[inline]
+    pub(crate) fn send<W: HostWindow>(
+        &self,
+        tx: &mut Sender<W>,
+        message: &[u8],
+    ) -> dataflag::Result<()> {
+        self.wait(|| tx.send(message))?;
+        self.record(Direction::Sent, message)
+    }
+
+    #[inline]
+    pub(crate) fn recv<W: HostWindow>(
+        &self,
+        rx: &mut Receiver<W>,
+        buf: &mut [u8],
+    ) -> dataflag::Result<usize> {
+        let len = self.wait(|| rx.recv(buf))?;
+        self.record(Direction::Received, &buf[..len]).map(|()| len)
     }
 
     /// Repeats `call` until it ends otherwise than in a timeout, or the user's timeout has passed.

@@ -5,6 +5,8 @@
 //! `parse`, `signals` and `stdio`. No shared module imports a command.
 
 mod bench;
+mod call;
+mod capture;
 mod card;
 mod check;
 mod debug;
@@ -58,6 +60,8 @@ enum Command {
     Echo(ping::EchoArgs),
     /// Send messages to an echo, and verify and time what comes back
     Ping(ping::PingArgs),
+    /// Send one message, and print the reply
+    Call(call::Args),
     #[command(flatten)]
     Debug(debug::Command),
     /// Decode a firmware's defmt logs
@@ -87,6 +91,7 @@ fn main() -> ExitCode {
         Command::Recv(args) => transfer::recv(&args),
         Command::Echo(args) => ping::echo(&args),
         Command::Ping(args) => ping::ping(&args),
+        Command::Call(args) => call::run(&args),
         Command::Debug(command) => debug::run(command, Cli::command),
         Command::Logs(args) => logs::run(&args),
         Command::Check(args) => check::run(&args),

@@ -1,5 +1,6 @@
 //! `dataflag echo` and `dataflag ping`.
 
+use crate::capture::Direction;
 use crate::end::{EndArgs, Session, Waiter};
 use crate::error::{bail, none_wrong};
 use crate::measure::{latencies::Latencies, player::differences};
@@ -42,10 +43,13 @@ pub(crate) struct PingArgs {
 }
 
 pub(crate) fn echo(args: &EchoArgs) -> Result<()> {
-    let waiter = Waiter::new(args.end.timeout);
+    args.end.with_waiter(None, |waiter| serve(args, waiter))
+}
+
+fn serve(args: &EchoArgs, waiter: &Waiter) -> Result<()> {
     let mut end = args.end.clone();
     loop {
-        let result = end.run(Side::B, &waiter, Echo);
+        let result = end.run(Side::B, waiter, Echo);
         end.has_served = true;
         let fault = result
             .as_ref()
@@ -72,8 +76,8 @@ impl Session for Echo {
     ) -> Result<()> {
         let mut message = vec![0; rx.capacity()];
         loop {
-            match waiter.wait(|| rx.recv(&mut message)) {
-                Ok(len) => waiter.wait(|| tx.send(&message[..len]))?,
+            match waiter.recv(&mut rx, &mut message) {
+                Ok(len) => waiter.send(&mut tx, &message[..len])?,
                 Err(error) if error.is_closed() => return Ok(tx.close()?),
                 Err(error) => return Err(error.into()),
             }
@@ -87,18 +91,20 @@ pub(crate) fn ping(args: &PingArgs) -> Result<()> {
     }
     match args.end.window.window {
         #[cfg(feature = "cuda")]
-        Spec::Cuda(gpu) => ping_gpu(gpu, args),
+        Spec::Cuda(gpu) => {
+            args.end.with_waiter(args.share.as_deref(), |waiter| ping_gpu(gpu, args, waiter))
+        }
         #[cfg(not(feature = "cuda"))]
         Spec::Cuda(_) => Err(crate::error::no_cuda()),
         #[cfg(feature = "cuda")]
         _ if args.share.is_some() => bail!(Usage, "--share needs a cuda:N window"),
-        _ => args.end.run(Side::A, &Waiter::new(args.end.timeout), args),
+        _ => args.end.with_waiter(None, |waiter| args.end.run(Side::A, waiter, args)),
     }
 }
 
 /// Pings a built-in kernel, which echoes.
 #[cfg(feature = "cuda")]
-fn ping_gpu(gpu: usize, args: &PingArgs) -> Result<()> {
+fn ping_gpu(gpu: usize, args: &PingArgs, waiter: &Waiter) -> Result<()> {
     use crate::gpu::{Kernels, explained, is_observed, labelled};
     use dataflag::cuda::{GUARANTEES, Setup};
 
@@ -113,7 +119,6 @@ fn ping_gpu(gpu: usize, args: &PingArgs) -> Result<()> {
     if let Some((flag, _)) = refused.iter().find(|(_, given)| *given) {
         bail!(Usage, "{flag} does not apply to cuda:{gpu}");
     }
-    let waiter = Waiter::new(end.timeout);
     let mut setup = Setup::new(end.layout.options().layout().with_cache_line(128));
     setup.guarantees = end.guarantees.over(GUARANTEES);
     setup.timeout = Some(waiter.slice);
@@ -125,7 +130,7 @@ fn ping_gpu(gpu: usize, args: &PingArgs) -> Result<()> {
         output::say(format_args!("assuming {}", labelled(setup.guarantees)));
     }
     link.server.start()?;
-    args.run(link.tx, link.rx, &waiter).map_err(explained)?;
+    args.run(link.tx, link.rx, waiter).map_err(explained)?;
     Ok(link.server.wait()?)
 }
 
@@ -186,13 +191,14 @@ fn round_trip<W: HostWindow>(
     for answered in 0..pieces {
         // Waiting for credit with replies outstanding could fill both rings, and deadlock.
         if sent == answered {
-            waiter.wait(|| tx.send(piece(sent)))?;
+            waiter.send(tx, piece(sent))?;
             sent += 1;
         }
         while sent < pieces && tx.try_send(piece(sent))? {
+            waiter.record(Direction::Sent, piece(sent))?;
             sent += 1;
         }
-        len += waiter.wait(|| rx.recv(&mut reply[len..]))?;
+        len += waiter.recv(rx, &mut reply[len..])?;
     }
     Ok(len)
 }

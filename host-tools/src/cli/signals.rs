@@ -64,6 +64,28 @@ fn is_ignored(_: c_int) -> bool {
     false
 }
 
+/// How many [`Interrupt`]s there have been.
+static CATCHERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs `action` on a thread of its own when one of those signals comes, whatever the command is
+/// blocked in. It then exits, unless the command catches the signal itself.
+pub(crate) fn before_exit(action: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let interrupt = Interrupt::catch()?;
+    std::thread::spawn(move || {
+        loop {
+            if let Err(exit) = interrupt.check() {
+                action();
+                if CATCHERS.load(Ordering::SeqCst) == 1 {
+                    std::process::exit(exit.0.into());
+                }
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+    });
+    Ok(())
+}
+
 /// Ctrl-C and its like, for a command that has something to clean up first.
 #[derive(Debug)]
 pub(crate) struct Interrupt(Arc<AtomicUsize>);
@@ -76,6 +98,7 @@ impl Interrupt {
             flag::register_usize(signal, caught.clone(), signal as usize)?;
         }
         EXIT_AT_ONCE.store(false, Ordering::SeqCst);
+        CATCHERS.fetch_add(1, Ordering::SeqCst);
         Ok(Self(caught))
     }
 

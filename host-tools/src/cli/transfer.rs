@@ -3,6 +3,7 @@
 //! The sender closes its direction after the last byte. The receiver closes the other once it has
 //! written everything out, and that is the sender's receipt.
 
+use crate::capture::Direction;
 use crate::end::{EndArgs, IO_FAILED, Session, Waiter};
 use crate::error::bail;
 use crate::outfile::{self, OutFile};
@@ -56,9 +57,7 @@ pub(crate) fn send(args: &SendArgs) -> Result<()> {
         None => Upload { input: Box::new(stdio::stdin()?), name: "stdin".into(), total: None },
         Some(path) => {
             let name = path.display().to_string();
-            let missing = args.end.window.whole_file().is_some_and(|window| !window.exists());
-            if files::is_among(path, args.end.window.specs()) || missing && outfile::is_window(path)
-            {
+            if args.end.window.mistakes_data_for_window(path) {
                 bail!(Usage, "{name} is a window; the order is: send WINDOW FILE");
             }
             let input = File::open(path).with_context(|| format!("cannot open {name}"))?;
@@ -73,7 +72,7 @@ pub(crate) fn send(args: &SendArgs) -> Result<()> {
             }
         }
     };
-    args.end.run(Side::A, &Waiter::new(args.end.timeout), upload)
+    args.end.with_waiter(named(&args.file), |waiter| args.end.run(Side::A, waiter, upload))
 }
 
 struct Upload {
@@ -92,7 +91,7 @@ impl Upload {
                 read => read.with_context(|| format!("cannot read {}", self.name))?,
             };
             for message in buffer[..read].chunks(tx.capacity()) {
-                waiter.wait(|| tx.send(message))?;
+                waiter.send(tx, message)?;
             }
             waiter.bar.inc(read as u64);
         }
@@ -173,7 +172,7 @@ pub(crate) fn recv(args: &RecvArgs) -> Result<()> {
     } else {
         stdio::stdout()?;
     }
-    args.end.run(Side::B, &Waiter::new(args.end.timeout), Download(path))
+    args.end.with_waiter(path, |waiter| args.end.run(Side::B, waiter, Download(path)))
 }
 
 struct Download<'a>(Option<&'a Path>);
@@ -215,8 +214,12 @@ impl Download<'_> {
             });
             // Receive whatever else has arrived, and write it all out before waiting again.
             while let Ok(Some(len)) = next {
+                let recorded = waiter.record(Direction::Received, &buffer[filled..][..len]);
                 filled += len;
-                next = if filled < BUFFER { rx.try_recv(&mut buffer[filled..]) } else { Ok(None) };
+                next = recorded.and_then(|()| match filled < BUFFER {
+                    true => rx.try_recv(&mut buffer[filled..]),
+                    false => Ok(None),
+                });
             }
             let written = output.write_all(&buffer[..filled]).and_then(|()| output.flush());
             written.with_context(cannot_write)?;

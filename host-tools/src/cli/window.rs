@@ -109,6 +109,12 @@ impl WindowArgs {
         options
     }
 
+    /// Whether `data`, a file to send, is the window, or seems to have changed places with it.
+    pub(crate) fn mistakes_data_for_window(&self, data: &Path) -> bool {
+        let missing = self.whole_file().is_some_and(|window| !window.exists());
+        files::is_among(data, self.specs()) || missing && crate::outfile::is_window(data)
+    }
+
     /// Fails if the window is a dump, which holds a link but is not to be written to.
     pub(crate) fn refuse_dump(&self) -> Result<()> {
         let Spec::Path(path) = &self.window else { return Ok(()) };

@@ -17,6 +17,7 @@
 //! ```
 
 mod activity;
+mod contents;
 mod diagnose;
 mod files;
 mod finding;
@@ -30,6 +31,7 @@ mod report;
 mod slots;
 mod text;
 
+pub use contents::Contents;
 pub use finding::{Finding, Kind};
 pub use gpu_group::{GpuGroup, GpuRank};
 pub use group::{Group, Rank};
@@ -37,8 +39,8 @@ pub use locate::find_header;
 pub use report::{Direction, End, Life, Link, Report, State};
 pub use slots::{Run, Slot, SlotState};
 
-use crate::Result;
 use crate::window::{Backing, HostWindow};
+use crate::{ErrorKind, Result, Side};
 use activity::{Activity, Sample};
 use dataflag_core::{Error, window::Window};
 use locate::Inboxes;
@@ -76,6 +78,23 @@ impl<W: HostWindow> Inspector<W> {
     pub fn image(&self) -> Result<Report> {
         let activity = Activity::recorded(&self.window).map_err(Into::into)?;
         Ok(self.snapshot(false).map_err(Into::into)?.report(activity.as_ref()))
+    }
+
+    /// The message in slot `index` of the inbox of `side`, without its flags.
+    ///
+    /// By default that is side `b`, unless only the inbox of side `a` is in view.
+    ///
+    /// # Errors
+    ///
+    /// If the window holds no link, has no such slot, or its ends have not stated their terms.
+    pub fn slot(&self, side: Option<Side>, index: usize) -> Result<Contents> {
+        match Inboxes::locate(&self.window, self.second.as_ref()).map_err(Into::into)? {
+            Ok(inboxes) => Contents::read(&inboxes, side, index, self.second.is_some()),
+            Err(finding) if finding.kind == Kind::LinkDown => {
+                Err(crate::Error::new(ErrorKind::Peer, finding))
+            }
+            Err(finding) => Err(crate::Error::new(ErrorKind::Io, finding)),
+        }
     }
 
     /// Whether the window ends in the record that [`Inspector::dump`] appends.

@@ -196,7 +196,12 @@ pub unsafe extern "C" fn dataflag_connect(
         pointer::check(receiver)?;
         // SAFETY: the caller keeps the header's rules.
         let (value, mut wait) = unsafe { (pointer::value(attach)?, Policy::new(wait)?) };
-        let (tx, rx) = value.connect(&mut wait).map_err(|error| wait.failure(error))?;
+        let attached = value.connect(&mut wait);
+        if let Err(Error::ProtocolMismatch { .. } | Error::Mismatch { .. }) = attached {
+            // If this fails, the peer only times out.
+            let _ = value.refuse();
+        }
+        let (tx, rx) = attached.map_err(|error| wait.failure(error))?;
         // SAFETY: as above.
         unsafe {
             pointer::clear(attach)?;

@@ -69,7 +69,12 @@ fn attach<P: Choice>() -> Halves<Shared, P> {
     let mut attach = start();
     let mut reported = None;
     loop {
-        match attach.connect(&mut idle) {
+        let attached = attach.connect(&mut idle);
+        if let Err(Error::ProtocolMismatch { .. } | Error::Mismatch { .. }) = attached {
+            // If this fails, the host only times out.
+            let _ = attach.refuse();
+        }
+        match attached {
             Ok(halves) => return halves,
             Err(Error::Cancelled) => attach = start(),
             Err(error) if reported.replace(error) != Some(error) => {

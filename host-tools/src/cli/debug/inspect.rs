@@ -17,6 +17,12 @@ pub(crate) struct Args {
     /// Search a device for links even if it does not say that reading it has no effect
     #[arg(long, conflicts_with = "peer_window")]
     search: bool,
+    /// Show the payload in this slot, without its flags, and where it lies
+    #[arg(long, value_name = "N", value_parser = parse::size::<usize>, conflicts_with = "search")]
+    slot: Option<usize>,
+    /// Whose inbox has that slot: a or b [default: b]
+    #[arg(long, value_parser = parse::side, requires = "slot")]
+    side: Option<dataflag::Side>,
     #[command(flatten)]
     subject: SubjectArgs,
 }
@@ -122,6 +128,10 @@ impl Subject {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
+    if let Some(index) = args.slot {
+        let contents = args.subject.open()?.inspector.slot(args.side, index)?;
+        return if args.json { output::json(&contents) } else { Ok(out!("{contents}")?) };
+    }
     let subjects = args.subject.open_all(args.search)?;
     let reports = subjects.iter().map(Subject::look).collect::<Result<Vec<_>, _>>()?;
     let report = &reports[0];
