@@ -68,7 +68,7 @@ fn test_library(layout: Layout, guarantees: Guarantees, rules: Vec<Rule>) -> Rep
 fn the_library_passes_on_every_protocol_under_every_sound_guarantee() {
     for &protocol in Protocol::ALL {
         for order in Order::ALL {
-            for atomic in [4, 8, 64, 512] {
+            for atomic in [1, 4, 8, 64, 512] {
                 let guarantees = Guarantees::new(atomic, order);
                 if protocol.check(guarantees).is_ok() {
                     let rules = quick_rules().into_iter().filter(|&rule| rule != Rule::Lengths);

@@ -133,6 +133,23 @@ impl<'a, W: HostWindow> End<'a, W> {
         self.outbox.notify().map_err(Failure::error)
     }
 
+    /// Whether writes can tear inside a word, in either direction.
+    pub(super) fn tears(&self) -> bool {
+        self.terms.towards(self.terms).tears()
+    }
+
+    /// Writes `word` to `CLOSE` or `ABORT`, and where writes tear, the check that shows it whole.
+    pub(super) fn announce(&self, at: usize, word: u32) -> Step {
+        let check_at = match at {
+            wire::link::CLOSE => wire::link::CLOSE_CHECK,
+            _ => wire::link::ABORT_CHECK,
+        };
+        match self.tears() {
+            true => self.tell(&[(at, word), (check_at, !word)]),
+            false => self.tell(&[(at, word)]),
+        }
+    }
+
     /// Writes both headers, and nothing else.
     pub(super) fn format(&self, layout: &Layout) -> Step {
         self.inbox.store(wire::header::MAGIC, 0).map_err(Failure::error)?;

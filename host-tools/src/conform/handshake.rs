@@ -87,6 +87,10 @@ impl<'a, W: HostWindow> End<'a, W> {
             fail!(Broken, "its nonce is {:#010x}", peer.hello);
         }
         let (outbound, inbound) = (self.terms.towards(terms), terms.towards(self.terms));
+        if terms.towards(terms).tears() != self.tears() {
+            let text = "only one side says that writes tear inside a word; give both --atomic 1";
+            return Err(Failure::Error(crate::Error::usage(text)));
+        }
         for guarantees in [outbound, inbound] {
             header.layout.protocol.check(guarantees).map_err(Failure::error)?;
         }
@@ -122,6 +126,9 @@ impl<'a, W: HostWindow> Handshake<'a, W> {
     /// Answers the peer's greeting, which lets it go on.
     pub(super) fn agree(&self) -> Step {
         self.end.tell(&[(wire::ECHO, self.peer_nonce), (wire::AGREED, self.session)])?;
+        if self.end.tears() {
+            self.end.tell(&[(wire::CLOSE_CHECK, 0), (wire::ABORT_CHECK, 0)])?;
+        }
         self.end.tell(&[(wire::CLOSE, 0), (wire::ABORT, 0)])
     }
 

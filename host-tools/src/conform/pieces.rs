@@ -14,6 +14,7 @@ use std::{cell::RefCell, rc::Rc};
 enum Op {
     Store { at: usize, word: u32 },
     Write { at: usize, words: Vec<u32> },
+    Fill { at: usize, len: usize, word: u32 },
     Release,
     Fence,
 }
@@ -51,7 +52,7 @@ impl Piece {
                 Op::Write { at, words } => {
                     (*at..).step_by(4).zip(words).for_each(|(at, word)| change(at, word));
                 }
-                Op::Release | Op::Fence => {}
+                Op::Fill { .. } | Op::Release | Op::Fence => {}
             }
         }
     }
@@ -60,7 +61,7 @@ impl Piece {
 impl Op {
     fn offset(&self) -> Option<usize> {
         match *self {
-            Self::Store { at, .. } | Self::Write { at, .. } => Some(at),
+            Self::Store { at, .. } | Self::Write { at, .. } | Self::Fill { at, .. } => Some(at),
             Self::Release | Self::Fence => None,
         }
     }
@@ -111,6 +112,7 @@ impl<W: HostWindow> Encoder<W> {
             Op::Write { at, words } => {
                 ring.write(*at, &words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())
             }
+            Op::Fill { at, len, word } => ring.fill(*at, *len, *word),
             // These are the encoder's own barriers, and pair as they do there.
             Op::Release => ring.release(),
             Op::Fence => ring.fence(),
@@ -120,11 +122,12 @@ impl<W: HostWindow> Encoder<W> {
 
     fn split_raw(&self, ops: Vec<Op>) -> Vec<Piece> {
         let ordered = self.guarantees.order() == Order::Ordered;
+        let atomic = self.guarantees.atomic().max(4);
         let (granule, opening_words) = match self.protocol {
             Protocol::ChecksumMarkers => (block::MAX_SIZE, 1),
             Protocol::Sentinel if ordered => (block::MAX_SIZE, 1),
-            Protocol::Checksum => (self.guarantees.atomic(), wire::slot::CHECKSUM_SUMS / 4),
-            _ => (self.guarantees.atomic(), 1),
+            Protocol::Checksum => (atomic, wire::slot::CHECKSUM_SUMS / 4),
+            _ => (atomic, 1),
         };
         let markers = self.protocol == Protocol::ChecksumMarkers;
         let mut pieces: Vec<Piece> = Vec::new();
@@ -143,6 +146,8 @@ impl<W: HostWindow> Encoder<W> {
                     };
                     pieces.extend(cut(at, &words, granule).map(|op| Piece { part, ops: vec![op] }));
                 }
+                // This is padding, which the head may overwrite and no receiver waits for.
+                Op::Fill { .. } => {}
                 Op::Store { .. } if markers && head_words != 0 => commit.push(op),
                 Op::Store { .. } => {
                     let part = if head_words < opening_words { Part::Opening } else { Part::Table };
@@ -250,6 +255,10 @@ impl<W: Window> Window for Recorder<W> {
         let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
         let op = || Op::Write { at, words: data.chunks(4).map(word).collect() };
         self.record(op, |ring| ring.write(at, data))
+    }
+
+    fn fill(&self, at: usize, len: usize, word: u32) -> Result<(), W::Error> {
+        self.record(|| Op::Fill { at, len, word }, |ring| ring.fill(at, len, word))
     }
 
     fn fence(&self) -> Result<(), W::Error> {

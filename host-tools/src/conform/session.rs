@@ -254,13 +254,17 @@ impl<'a, W: HostWindow> Session<'a, W> {
     fn read_credit(&mut self) -> Step {
         let word = self.end.load(wire::CREDIT)?;
         let Some(count) = wire::unstamp::<u16>(self.id, word) else {
-            if word == 0 && self.credited == 0 {
+            if word == 0 && self.credited == 0 || self.end.tears() {
                 return Ok(());
             }
             fail!(Broken, "its credit {word:#010x} is not {:#010x} plus 0 to 65535", self.id);
         };
         let credited = self.credited + u64::from(count.wrapping_sub(self.credited as u16));
         if credited > self.sent {
+            // A credit that is half written can look like any other.
+            if self.end.tears() {
+                return Ok(());
+            }
             let (before, sent) = (self.credited as u16, self.sent as u16);
             fail!(Broken, "its credit went from {before} to {count}, with {sent} sent whole");
         }

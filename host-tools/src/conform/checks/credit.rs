@@ -54,6 +54,9 @@ pub(super) fn batched<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
 }
 
 pub(super) fn bad<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
+    if end.tears() {
+        fail!(RuledOut, "where writes tear, parts of two bad credits could make a good one");
+    }
     let mut session = end.attach()?;
     exhaust(&mut session)?;
     let words = [

@@ -23,7 +23,7 @@ pub(super) fn stale<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
         (wire::ABORT, session.id + 256, "an ABORT with the code 256"),
     ];
     for (at, word, what) in words {
-        end.tell(&[(at, word)])?;
+        end.announce(at, word)?;
         let ignored = session.watch().and_then(|()| session.round_trip(SHORT));
         ignored.map_err(|failure| failure.during(format!("given {what}")))?;
     }
@@ -35,13 +35,14 @@ pub(super) fn close<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
     session.round_trip(SHORT)?;
     session.await_credit(0)?;
     let explain = |failure: Failure| failure.during("CLOSE arrived before the last message");
-    end.tell(&[(wire::CLOSE, wire::stamp(session.id, 2))])?;
+    end.announce(wire::CLOSE, wire::stamp(session.id, 2))?;
     session.watch().map_err(explain)?;
     session.peer_may_leave = true;
     session.round_trip(SHORT).map_err(explain)?;
     session.watch()?;
     let (word, expected) = (end.load(wire::CLOSE)?, wire::stamp(session.id, 2));
-    if word != 0 && word != expected {
+    let whole = !end.tears() || end.load(wire::CLOSE_CHECK)? == !word;
+    if word != 0 && whole && word != expected {
         fail!(Broken, "after 2 replies its CLOSE is {word:#010x}, not {expected:#010x}");
     }
     recovers(end, "a close")?;
@@ -54,7 +55,7 @@ pub(super) fn abort<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
     session.round_trip(SHORT)?;
     session.await_credit(0)?;
     session.peer_may_leave = true;
-    end.tell(&[(wire::ABORT, wire::stamp(session.id, 7))])?;
+    end.announce(wire::ABORT, wire::stamp(session.id, 7))?;
     // A peer may deliver a message that it finds before it sees the abort. So it fails only if it
     // goes on doing so until the timeout, although it is idle before each message.
     let started = Instant::now();

@@ -165,7 +165,7 @@ pub(super) fn bounds<'a, W: HostWindow>(end: &'a End<'a, W>) -> Step<String> {
     }
     session.round_trip(end.layout().slot_size)?;
     session.peer_may_leave = true;
-    end.tell(&[(wire::CLOSE, wire::stamp(session.id, session.sent as u16))])?;
+    end.announce(wire::CLOSE, wire::stamp(session.id, session.sent as u16))?;
     session.watch()?;
     for (at, word) in guarded().zip(before) {
         if end.load(at)? != word {
