@@ -2,6 +2,7 @@
 
 mod board;
 mod c_api;
+mod cmake;
 mod echo;
 mod logs;
 mod manual;

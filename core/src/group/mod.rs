@@ -145,6 +145,12 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         }
     }
 
+    /// Counts a call of `op` whose arguments a binding has refused, as [`Error::Argument`] says.
+    #[doc(hidden)]
+    pub fn count_refusal(&mut self, op: Op) {
+        self.member.refuse(op, Argument::rule("a binding refused the call"));
+    }
+
     /// Runs `collective`, passing the time as `watch` says.
     ///
     /// When it returns, every rank has called it with arguments that agree with this rank's. After

@@ -105,6 +105,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
     /// }
     /// # Ok::<(), dataflag_core::Error>(())
     /// ```
+    #[inline(always)]
     pub fn split(inbox: W, outbox: W, side: Side, config: Config) -> Self {
         Self {
             inbox,
@@ -117,6 +118,14 @@ impl<W: Window, P: Choice> Attach<W, P> {
             peer: None,
             choice: PhantomData,
         }
+    }
+
+    /// Says whether the two windows of [`Attach::split`] are one, as in [`Attach::new`].
+    #[doc(hidden)]
+    #[must_use]
+    #[inline(always)]
+    pub fn in_one_window(self, one_window: bool) -> Self {
+        Self { one_window, ..self }
     }
 
     /// Runs the handshake as far as it can go now, and returns the halves once it is done.
@@ -306,6 +315,7 @@ impl<W: Window, P: Choice> Attach<W, P> {
     }
 
     /// This end's header, unless it is still to be formatted. The window starts with `side`'s.
+    #[cfg_attr(target_os = "none", inline(always))]
     fn find_header(&self, mut side: Side) -> Result<Result<Header, HeaderError>, Error<W::Error>> {
         let mut inbox = self.inbox.clone();
         loop {

@@ -142,7 +142,8 @@ impl Config {
         let slots = P::KNOWN.map(|layout| layout.slots as u32);
         let slot_size = P::KNOWN.map(|layout| layout.slot_size as u32);
         let protocol = P::KNOWN.map(|layout| layout.protocol).or(P::PROTOCOL);
-        Refusal::new(protocol.or(self.protocol), slots.or(self.slots), slot_size.or(self.slot_size))
+        let speaks = protocol.or(self.protocol).map_or(P::SET, Protocol::bit);
+        Refusal::new(speaks, slots.or(self.slots), slot_size.or(self.slot_size))
     }
 
     /// Makes the checks that need no peer: that every setting matches `layout`, and that the

@@ -103,7 +103,7 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     }
 
     /// Fails if this half already knows that the session has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_fault(&self) -> Result<(), Error<W::Error>> {
         match self.fault {
             None => Ok(()),
@@ -232,7 +232,8 @@ impl<W: Window, P: Choice, const LINE: usize> Half<W, P, LINE> {
     }
 
     /// The error for `fault`. It looks once more, since a peer may close or abort just as it exits.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn final_error(&mut self, fault: Fault) -> Error<W::Error> {
         match self.diagnose() {
             Ok(found) => self.fail(found.unwrap_or(fault)),

@@ -1,7 +1,7 @@
 //! Reading and writing the header that describes an inbox. Groups share all but its last fields.
 
-use super::Side;
-use crate::protocol::Protocol;
+use super::{Ring, Side};
+use crate::protocol::{Choice, Protocol};
 use crate::wire::header::{self as wire, Words};
 use crate::wire::link::RING;
 use crate::{Error, HeaderError, WindowKind, ring::Layout, window::Window, word};
@@ -81,12 +81,17 @@ impl Header {
     }
 
     /// Reads the header, and leaves the geometry for the caller to validate.
+    #[cfg_attr(target_os = "none", inline(always))]
     pub(super) fn decode<W: Window>(window: &W) -> Result<Result<Self, HeaderError>, W::Error> {
-        read_checked(window, |words| {
-            let (side, layout) = parse_link(words)?;
-            let inbox_size = words.get(wire::INBOX_SIZE) as usize;
-            Ok(Self { side, layout, digest: words.digest(), inbox_size })
-        })
+        read_checked(
+            window,
+            #[inline(always)]
+            |words| {
+                let (side, layout) = parse_link(words)?;
+                let inbox_size = words.get(wire::INBOX_SIZE) as usize;
+                Ok(Self { side, layout, digest: words.digest(), inbox_size })
+            },
+        )
     }
 
     /// Whether `window` starts with this very header, for an end whose type fixes the layout.
@@ -140,7 +145,24 @@ impl Header {
 #[inline]
 pub fn format<W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
     layout.check().map_err(Error::Invalid)?;
-    let size = layout.inbox_size();
+    format_checked(window, layout, layout.inbox_size())
+}
+
+/// Like [`format()`], but needs the code of no protocol besides those of `P`.
+#[doc(hidden)]
+#[inline(always)]
+pub fn format_as<P: Choice, W: Window>(window: &W, layout: &Layout) -> Result<(), Error<W::Error>> {
+    let ring = Ring::<P>::new(layout, window.guarantees())?;
+    format_checked(window, layout, word::align(ring.end(), RING))
+}
+
+/// Formats a link whose valid `layout` has inboxes of `size` bytes.
+#[inline(always)]
+fn format_checked<W: Window>(
+    window: &W,
+    layout: &Layout,
+    size: usize,
+) -> Result<(), Error<W::Error>> {
     let second = window.part(size, size).ok_or(short(2 * size, window))?;
     // Side a's header is cleared first and written last: while it is valid, so is side b's.
     window.store(wire::MAGIC, 0)?;
@@ -192,6 +214,7 @@ fn check_magic(word: u32) -> Result<(), HeaderError> {
 
 /// Copies a header of any kind out of `window`, and has `parse` read it if its magic and its check
 /// word hold. The words are lent, since moving them through a `Result` links `memcpy` into firmware.
+#[cfg_attr(target_os = "none", inline(always))]
 pub(crate) fn read_checked<W: Window, T>(
     window: &W,
     parse: impl FnOnce(&Words) -> Result<T, HeaderError>,
@@ -199,12 +222,27 @@ pub(crate) fn read_checked<W: Window, T>(
     if window.size() < RING {
         return Ok(Err(HeaderError::Short { needed: RING, size: window.size() }));
     }
-    let mut bytes = [0; wire::SIZE];
-    window.read(0, &mut bytes)?;
-    let words = Words(core::array::from_fn(|index| word::at(&bytes, index * 4)));
-    let intact = words.get(wire::CHECK) == words.check_word();
-    let checked = check_magic(words.get(wire::MAGIC));
-    Ok(checked.and_then(|()| if intact { parse(&words) } else { Err(HeaderError::Damaged) }))
+    let mut words = Words([0; _]);
+    read_words(window, &mut words)?;
+    Ok(match check_magic(words.get(wire::MAGIC)) {
+        Ok(()) if words.get(wire::CHECK) == words.check_word() => parse(&words),
+        Ok(()) => Err(HeaderError::Damaged),
+        Err(unformatted) => Err(unformatted),
+    })
+}
+
+/// Firmware reads word by word, which needs no buffer. On a host each read may be a round trip.
+fn read_words<W: Window>(window: &W, words: &mut Words) -> Result<(), W::Error> {
+    if cfg!(target_os = "none") {
+        for (index, word) in words.0.iter_mut().enumerate() {
+            *word = window.load(index * 4)?;
+        }
+    } else {
+        let mut bytes = [0; wire::SIZE];
+        window.read(0, &mut bytes)?;
+        words.0 = core::array::from_fn(|index| word::at(&bytes, index * 4));
+    }
+    Ok(())
 }
 
 /// The owner and the links' layout in a header that must be of `kind`.

@@ -56,6 +56,13 @@ impl<'a, W: Window, P: Choice> Incoming<'a, W, P> {
         self.message.len == 0
     }
 
+    /// How many bytes from its start have been seen to arrive. The C API, which cannot keep a
+    /// borrow between calls, carries this over to the same message's next `Incoming`.
+    #[doc(hidden)]
+    pub fn proven(&mut self) -> &mut usize {
+        &mut self.proven
+    }
+
     /// The value in the flag, if the protocol is `signal`.
     pub fn immediate(&self) -> Option<u32> {
         (self.half.ring.choice.protocol() == Protocol::Signal).then_some(self.message.value)

@@ -40,12 +40,16 @@ pub use address::HostAddress;
 pub use asynch::AsyncWait;
 pub use attach::{Attach, Halves};
 pub use config::{Config, Terms};
+#[doc(hidden)]
+pub use header::format_as;
 pub use header::{Header, format, format_inbox, inbox};
 pub use incoming::Incoming;
 pub use pair::pair;
 pub use receiver::Receiver;
 pub use refusal::Refusal;
 pub use reservation::Reservation;
+#[doc(hidden)]
+pub use reservation::Suspended;
 pub use sender::Sender;
 pub use status::{FaultRecord, HalfStatus, Payload, Status};
 #[cfg(feature = "embedded-io")]

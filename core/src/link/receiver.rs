@@ -117,17 +117,21 @@ impl<W: Window, P: Choice> ReceiverHalf<W, P> {
     }
 
     /// The error for a wait that its policy stopped. A timeout names the first missing proof.
-    #[cold]
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), cold)]
     pub(super) fn stop_error(&self, stop: Stop) -> Error<W::Error> {
-        match (stop, self.ring.missing_proof(&self.inbox)) {
-            (Stop::Timeout, Ok(proof)) => {
+        match stop {
+            Stop::Timeout => {}
+            Stop::WatchFailed => return Error::WatchFailed,
+            _ => return Error::Cancelled,
+        }
+        match self.ring.missing_proof(&self.inbox) {
+            Ok(proof) => {
                 let slot = self.ring.index();
                 let awaited = Awaited::Message { message: self.count, slot, proof };
                 Error::Timeout(Stall { peer: self.side.other(), awaited })
             }
-            (Stop::Timeout, Err(error)) => Error::Window(error),
-            (Stop::WatchFailed, _) => Error::WatchFailed,
-            _ => Error::Cancelled,
+            Err(error) => Error::Window(error),
         }
     }
 }

@@ -18,28 +18,12 @@ pub struct Refusal {
     slot_size: u32,
 }
 
-/// The bit of `protocol` in the word at [`wire::SPEAKS`].
-const fn bit(protocol: Protocol) -> u32 {
-    match protocol {
-        Protocol::LL => wire::LL,
-        Protocol::LINE => wire::LINE,
-        Protocol::LL128 => wire::LL128,
-        Protocol::TFF => wire::TFF,
-        Protocol::Flagged(_) => wire::OTHER_SHAPES,
-        Protocol::Checksum => wire::CHECKSUM,
-        Protocol::ChecksumMarkers => wire::MARKERS,
-        Protocol::Sentinel => wire::SENTINEL,
-        Protocol::Signal => wire::SIGNAL,
-        Protocol::Auto => wire::AUTO,
-    }
-}
-
 impl Refusal {
-    /// The refusal of an end that insists on whatever is not `None`.
-    pub(super) fn new(only: Option<Protocol>, slots: Option<u32>, slot_size: Option<u32>) -> Self {
-        let every_protocol = 2 * wire::OTHER_SHAPES - 1;
+    /// The refusal of an end that has the set of protocols `speaks`, and insists on whatever is not
+    /// `None`.
+    pub(super) fn new(speaks: u32, slots: Option<u32>, slot_size: Option<u32>) -> Self {
         Self {
-            speaks: 1 << MARK_SHIFT | only.map_or(every_protocol, bit),
+            speaks: 1 << MARK_SHIFT | speaks,
             slots: slots.unwrap_or(0),
             slot_size: slot_size.unwrap_or(0),
         }
@@ -47,7 +31,7 @@ impl Refusal {
 
     /// Whether the end speaks `protocol`.
     pub const fn speaks(&self, protocol: Protocol) -> bool {
-        self.speaks & bit(protocol) != 0
+        self.speaks & protocol.bit() != 0
     }
 
     /// The layout nearest to `refused` that the end says it can use.

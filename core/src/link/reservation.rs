@@ -236,6 +236,45 @@ impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
     }
 }
 
+/// A reservation without the borrow of its sender, for the C API to keep between calls.
+#[derive(Debug)]
+#[doc(hidden)]
+pub struct Suspended {
+    /// The session and the number of its message.
+    session: u32,
+    count: u64,
+    draft: Draft,
+    sent: usize,
+    held: heapless::Vec<u8, { block::MAX_SIZE }>,
+}
+
+impl<'a, W: Window, P: Choice> Reservation<'a, W, P> {
+    /// Lets go of the sender, which must not be used until [`Reservation::resume`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn suspend(self) -> Suspended {
+        let mut this = core::mem::ManuallyDrop::new(self);
+        let held = core::mem::take(&mut this.held);
+        let half = &this.sender.half;
+        Suspended {
+            session: half.session,
+            count: half.count,
+            draft: this.draft,
+            sent: this.sent,
+            held,
+        }
+    }
+
+    /// Goes on with a reservation, if it is for the next message of `sender`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn resume(sender: &'a mut Sender<W, P>, suspended: &Suspended) -> Option<Self> {
+        let &Suspended { session, count, draft, sent, ref held } = suspended;
+        let is_next = session == sender.half.session && count == sender.half.count;
+        is_next.then(|| Self { sender, draft, sent, held: held.clone() })
+    }
+}
+
 impl<W: Window, P: Choice> Drop for Reservation<'_, W, P> {
     fn drop(&mut self) {
         if self.sender.half.fault.take_if(|fault| *fault == Fault::Abandoned).is_some() {

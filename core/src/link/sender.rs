@@ -75,7 +75,8 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// Sends `data` as one message, once a slot is free.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn send(&mut self, data: &[u8], wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
         if self.send_fast(data)? { Ok(()) } else { self.send_general(data, wait) }
     }
@@ -180,7 +181,8 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// Checks that a message of `len` bytes may be sent, and waits until the next slot is free.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn wait_for_slot(&mut self, len: usize, wait: &mut impl Wait) -> Waited<(), W> {
         if len > self.capacity() {
             return Err(Error::TooLong { len, room: self.capacity() });
@@ -196,12 +198,17 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// Waits until at most `max_pending` messages are without credit.
+    #[cfg_attr(target_os = "none", inline(always))]
     #[cfg_attr(not(target_os = "none"), inline(never))]
     fn wait_for_credit(&mut self, max_pending: u32, wait: &mut impl Wait) -> Waited<(), W> {
-        self.half.wait_for(wait, |half| {
-            half.read_credit()?;
-            Ok((half.pending <= max_pending).then_some(()))
-        })
+        self.half.wait_for(
+            wait,
+            #[inline(always)]
+            |half| {
+                half.read_credit()?;
+                Ok((half.pending <= max_pending).then_some(()))
+            },
+        )
     }
 
     /// Writes `data`, the rest of a message from `offset` on, which lets the peer receive it.
@@ -225,7 +232,8 @@ impl<W: Window, P: Choice> Sender<W, P> {
     }
 
     /// The error for a wait that its policy stopped. A timeout names the oldest pending message.
-    #[cold]
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), cold)]
     fn stop_error(&self, stop: Stop) -> Error<W::Error> {
         match stop {
             Stop::Timeout => {}
@@ -252,10 +260,13 @@ impl<W: Window, P: Choice> SenderHalf<W, P> {
 
     /// Fails if the session has ended. Credit alone is not enough: the window may have been
     /// reformatted, or another end attached in this one's place, since it was given.
-    #[inline]
+    #[inline(always)]
     fn check_may_write(&mut self) -> Result<(), Error<W::Error>> {
         self.check_fault()?;
-        self.session_fault()?.map_or(Ok(()), |fault| Err(self.fail(fault)))
+        match self.session_fault()? {
+            None => Ok(()),
+            Some(fault) => Err(self.fail(fault)),
+        }
     }
 
     /// Reads the peer's credit. One from another session, or for messages never sent, is ignored.

@@ -1,12 +1,16 @@
 //! The protocol as a type parameter.
 
 use super::{Protocol, layout::Layout};
-use crate::block::Shape;
+use crate::{block::Shape, wire::refusal::OTHER_SHAPES};
+
+const EVERY_PROTOCOL: u32 = 2 * OTHER_SHAPES - 1;
 
 mod sealed {
     pub trait Sealed {
         /// The protocol, if it is known at compile time.
         const PROTOCOL: Option<super::Protocol> = None;
+        /// The protocols that it may turn out to be, if it is not known.
+        const SET: u32 = super::EVERY_PROTOCOL;
         /// The whole layout, if it is known at compile time.
         const KNOWN: Option<super::Layout> = None;
     }
@@ -168,3 +172,66 @@ pub type Line = Flagged<64, 8>;
 pub type Ll128 = Flagged<128, 8>;
 /// Fixes [`Protocol::TFF`].
 pub type Tff = Flagged<512, 32>;
+
+/// Whichever protocol the header names among those in `SET`, so that no other is linked.
+///
+/// `SET` has the bits of [`wire::refusal`](crate::wire::refusal), and at least one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Among<const SET: u32>(Protocol);
+
+impl<const SET: u32> Among<SET> {
+    /// `auto` if that is in the set, and otherwise the first in it that has a name.
+    pub const DEFAULT: Protocol = {
+        let mut index = 0;
+        while index + 1 < Protocol::ALL.len() && !Self::has(Protocol::ALL[index]) {
+            index += 1;
+        }
+        match Protocol::ALL[index] {
+            first if Self::has(first) && !Self::has(Protocol::Auto) => first,
+            _ if Self::has(Protocol::Auto) => Protocol::Auto,
+            _ => panic!("the set must have a protocol with a name"),
+        }
+    };
+
+    #[inline(always)]
+    const fn has(protocol: Protocol) -> bool {
+        SET & protocol.bit() != 0
+    }
+
+    /// `protocol`, if it is in the set. The compiler can see that the result is no other.
+    #[inline(always)]
+    pub fn find(protocol: Protocol) -> Option<Protocol> {
+        macro_rules! among {
+            ($($named:ident)+) => {
+                match protocol {
+                    $(Protocol::$named if const { Self::has(Protocol::$named) } => Some(Protocol::$named),)+
+                    Protocol::Flagged(_) if SET & OTHER_SHAPES != 0 && Self::has(protocol) => Some(protocol),
+                    _ => None,
+                }
+            };
+        }
+        among!(LL LINE LL128 TFF Checksum ChecksumMarkers Sentinel Signal Auto)
+    }
+}
+
+impl<const SET: u32> sealed::Sealed for Among<SET> {
+    const SET: u32 = SET;
+}
+
+impl<const SET: u32> Choice for Among<SET> {
+    #[inline(always)]
+    fn adopt(protocol: Protocol) -> Result<Self, Protocol> {
+        Self::find(protocol).map(Self).ok_or(Self::DEFAULT)
+    }
+
+    #[inline(always)]
+    fn protocol(self) -> Protocol {
+        match Self::find(self.0) {
+            _ if const { SET.is_power_of_two() } => Self::DEFAULT,
+            _ if const { SET == EVERY_PROTOCOL } => self.0,
+            Some(protocol) => protocol,
+            None => Self::DEFAULT,
+        }
+    }
+}

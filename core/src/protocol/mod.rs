@@ -16,6 +16,8 @@ mod slot;
 mod summed;
 mod table;
 
+#[doc(hidden)]
+pub use choice::Among;
 pub(crate) use choice::LlOrChecksum;
 pub use choice::{
     Auto, Checksum, ChecksumMarkers, Choice, Fixed, Flagged, Line, Ll, Ll128, Sentinel, Signal, Tff,
@@ -142,6 +144,23 @@ impl Protocol {
             Self::Sentinel => 4,
             Self::Signal => 5,
             Self::Auto => 6,
+        }
+    }
+
+    /// The protocol's bit in a set of them.
+    pub(crate) const fn bit(self) -> u32 {
+        use crate::wire::refusal as wire;
+        match self {
+            Self::LL => wire::LL,
+            Self::LINE => wire::LINE,
+            Self::LL128 => wire::LL128,
+            Self::TFF => wire::TFF,
+            Self::Flagged(_) => wire::OTHER_SHAPES,
+            Self::Checksum => wire::CHECKSUM,
+            Self::ChecksumMarkers => wire::MARKERS,
+            Self::Sentinel => wire::SENTINEL,
+            Self::Signal => wire::SIGNAL,
+            Self::Auto => wire::AUTO,
         }
     }
 

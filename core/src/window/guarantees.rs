@@ -155,14 +155,16 @@ impl Guarantees {
     }
 
     /// The atomic size and the order, as one byte of an end's terms.
-    pub(crate) const fn to_bits(self) -> u32 {
+    #[doc(hidden)]
+    pub const fn to_bits(self) -> u32 {
         let atomic = if self.tears() { terms::TEARS } else { self.atomic_log2 as u32 - 2 };
         atomic | (self.order as u32) << 4
     }
 
     /// Reads [`Guarantees::to_bits`]. An unknown order counts as none.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(crate) const fn from_bits(bits: u32) -> Self {
+    pub const fn from_bits(bits: u32) -> Self {
         let order = match bits >> 4 & 3 {
             2 => Order::Ordered,
             1 => Order::Fenced,

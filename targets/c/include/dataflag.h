@@ -27,6 +27,11 @@
 #define DATAFLAG_SESSION_ENDED(status) ((status) <= DATAFLAG_ERROR_PEER_GONE)
 
 /**
+ * Enough bytes for a rank's state, in a library that was built for groups of up to `max_ranks`.
+ */
+#define DATAFLAG_GROUP_STORAGE(max_ranks) (7168 + (max_ranks) * (768 + 224 * sizeof(size_t)))
+
+/**
  * The major version of dataflag that this header belongs to.
  */
 #define DATAFLAG_VERSION_MAJOR 0
@@ -40,6 +45,151 @@
  * Its patch version.
  */
 #define DATAFLAG_VERSION_PATCH 0
+
+/**
+ * It made another call than the rank that found out.
+ */
+#define DATAFLAG_CAUSE_DISAGREES 1
+
+/**
+ * It had not called the operation when the deadline passed.
+ */
+#define DATAFLAG_CAUSE_ABSENT 2
+
+/**
+ * It had called the operation, but not done its part when the deadline passed.
+ */
+#define DATAFLAG_CAUSE_STALLED 3
+
+/**
+ * It cancelled the operation, or aborted.
+ */
+#define DATAFLAG_CAUSE_ABANDONED 4
+
+/**
+ * It died or restarted, or the link to it failed.
+ */
+#define DATAFLAG_CAUSE_BROKEN 5
+
+/**
+ * Something that this header has no name for.
+ */
+#define DATAFLAG_CAUSE_OTHER 6
+
+/**
+ * Returns on no rank before all have called it. It needs no type and no buffers.
+ */
+#define DATAFLAG_OP_BARRIER 1
+
+/**
+ * Sends to the rank `to` while it receives from the rank `from`. Every rank calls it.
+ */
+#define DATAFLAG_OP_SENDRECV 2
+
+/**
+ * Gives every rank the reduction of all ranks' buffers, with the same bits.
+ */
+#define DATAFLAG_OP_ALL_REDUCE 3
+
+/**
+ * Gives every rank the whole, of which each sends its part.
+ */
+#define DATAFLAG_OP_ALL_GATHER 4
+
+/**
+ * Gives each rank its part of the reduction of all ranks' buffers.
+ */
+#define DATAFLAG_OP_REDUCE_SCATTER 5
+
+/**
+ * Gives each rank its part of every rank's buffer, in rank order.
+ */
+#define DATAFLAG_OP_ALLTOALL 6
+
+/**
+ * Sends each rank its entry of `sends`, and receives from each at its entry of `recvs`.
+ */
+#define DATAFLAG_OP_ALLTOALLV 7
+
+/**
+ * Gives every rank the buffer of `root`.
+ */
+#define DATAFLAG_OP_BROADCAST 8
+
+/**
+ * Gives `root` the reduction of all ranks' buffers.
+ */
+#define DATAFLAG_OP_REDUCE 9
+
+/**
+ * Gives `root` the whole, of which each rank sends its part.
+ */
+#define DATAFLAG_OP_GATHER 10
+
+/**
+ * Gives each rank its part of the buffer of `root`.
+ */
+#define DATAFLAG_OP_SCATTER 11
+
+/**
+ * The sum. Integers wrap.
+ */
+#define DATAFLAG_REDUCTION_SUM 0
+
+/**
+ * The product.
+ */
+#define DATAFLAG_REDUCTION_PROD 1
+
+/**
+ * The greatest. A NaN wins.
+ */
+#define DATAFLAG_REDUCTION_MAX 2
+
+/**
+ * The least. A NaN wins.
+ */
+#define DATAFLAG_REDUCTION_MIN 3
+
+/**
+ * The sum, divided by the number of ranks.
+ */
+#define DATAFLAG_REDUCTION_AVG 4
+
+/**
+ * One of the other algorithms, by the size and the number of ranks.
+ */
+#define DATAFLAG_ALGORITHM_AUTO 0
+
+/**
+ * One hop to every peer.
+ */
+#define DATAFLAG_ALGORITHM_DIRECT 1
+
+/**
+ * From each rank to the next.
+ */
+#define DATAFLAG_ALGORITHM_RING 2
+
+/**
+ * Half to the next rank, and half to the one before.
+ */
+#define DATAFLAG_ALGORITHM_BIRING 3
+
+/**
+ * Recursive doubling, or a binomial tree.
+ */
+#define DATAFLAG_ALGORITHM_TREE 4
+
+/**
+ * An all-reduce as a direct reduce-scatter and then a direct all-gather.
+ */
+#define DATAFLAG_ALGORITHM_TWO_SHOT 5
+
+/**
+ * As `to` or `from`: this rank takes no part in that direction.
+ */
+#define DATAFLAG_NO_RANK -1
 
 /**
  * The fastest sound choice for each message's size.
@@ -142,6 +292,23 @@
 #define DATAFLAG_ORDER_ORDERED 3
 
 /**
+ * For callbacks: ordered, and the words of one put also become visible in ascending order. A flag
+ * can then share a put with its payload, whatever the atomic size.
+ */
+#define DATAFLAG_ORDER_ASCENDING 4
+
+/**
+ * The least `staging_size`.
+ */
+#define DATAFLAG_MIN_STAGING 1024
+
+/**
+ * A type of element, such as `&dataflag_f32`. The arithmetic of those that a program does not name
+ * is not linked.
+ */
+typedef struct dataflag_type dataflag_type;
+
+/**
  * What a call did: zero if it is done, one if it should be made again, and negative if it failed.
  */
 typedef int32_t dataflag_status;
@@ -201,7 +368,7 @@ typedef struct dataflag_window {
   void *context;
   /**
    * Writes `len` bytes at `offset`, both multiples of 4, and returns zero unless it failed.
-   * `data` may be misaligned, and is valid only during the call.
+   * `data` may be misaligned. It is valid only during the call, unless there is a `reclaim`.
    */
   int32_t (*put)(void *context, size_t offset, const void *data, size_t len);
   /**
@@ -211,10 +378,8 @@ typedef struct dataflag_window {
   /**
    * Optional: called after data, credit, attach, close and abort, to ring the peer's doorbell.
    * On coherent RAM it needs its own device barrier before it writes a register. With no order,
-   * a ring can overtake its data, so a peer that sleeps also needs a timer.
-   *
-   * With callbacks, `fence` runs first, and also where there is no `notify`. Only ordered puts
-   * with a `notify` go without, and it must then send any that are queued.
+   * a ring can overtake its data, so a peer that sleeps also needs a timer. With callbacks that
+   * are only fenced, `fence` runs first.
    */
   void (*notify)(void *context);
   /**
@@ -222,9 +387,37 @@ typedef struct dataflag_window {
    */
   void (*clean)(void *context, void *address, size_t len);
   /**
-   * Drops the cache lines of a range, after writing back any that is dirty.
+   * Writes back the dirty cache lines of a range, and then drops all of its lines. On Cortex-M
+   * that is `SCB_CleanInvalidateDCache_by_Addr`; `SCB_InvalidateDCache_by_Addr` loses writes.
    */
   void (*invalidate)(void *context, void *address, size_t len);
+  /**
+   * Optional: starts any puts that are still queued, without waiting for them or ordering them.
+   * Zero unless it failed. It runs after data and credit; if no put is ever queued, it can be empty.
+   *
+   * Set it, so that `fence` runs only where a protocol needs order. Without it `fence` has to do
+   * this job, after every message, unless puts are ordered and `notify` does.
+   */
+  int32_t (*flush)(void *context);
+  /**
+   * Optional: returns once no put reads its `data` any more. Zero unless it failed.
+   *
+   * With it, `put` may return as soon as a transfer is queued. It requires `staging`, in which
+   * all `data` then lies, and runs when that is used up and when the window is set up.
+   */
+  int32_t (*reclaim)(void *context);
+  /**
+   * Optional: memory in which adjacent writes are merged into one put. Without it only a link's
+   * sender merges, on its stack, up to 512 B at a time.
+   *
+   * It serves one end or one rank, must outlive the puts and the handles, and must not move. A call
+   * that is given this window must not run at the same time as another that uses the memory.
+   */
+  void *staging;
+  /**
+   * Its size: at least `DATAFLAG_MIN_STAGING`, of which the library keeps 256 B and an eighth.
+   */
+  size_t staging_size;
 } dataflag_window;
 
 /**
@@ -236,7 +429,7 @@ typedef struct dataflag_layout {
    */
   size_t struct_size;
   /**
-   * One of `DATAFLAG_PROTOCOL_*`. By default `auto`.
+   * One of `DATAFLAG_PROTOCOL_*`. By default `auto`, or else one that the library was built with.
    */
   uint32_t protocol;
   /**
@@ -260,6 +453,237 @@ typedef struct dataflag_layout {
    */
   uint32_t flag_size;
 } dataflag_layout;
+
+/**
+ * A handle on one rank's membership of a group. Its state lies in `storage`.
+ */
+typedef struct dataflag_group {
+  uint64_t opaque[4];
+} dataflag_group;
+
+/**
+ * How a rank joins.
+ */
+typedef struct dataflag_group_config {
+  /**
+   * `sizeof(dataflag_group_config)`.
+   */
+  size_t struct_size;
+  /**
+   * Memory for the rank's state, at any address. It must outlive the handle, and must not move.
+   */
+  void *storage;
+  /**
+   * Its size: `DATAFLAG_GROUP_STORAGE` of the most ranks that the library was built for, or
+   * what `dataflag_group_storage_size` gives, which is a little less.
+   */
+  size_t storage_size;
+  /**
+   * The window that holds every rank's inbox or, if there are `outboxes`, this rank's.
+   */
+  const struct dataflag_window *window;
+  /**
+   * Optional: a window on each rank's inbox, in rank order, where those lie in other memory.
+   * They are never read, and this rank's entry is ignored.
+   */
+  const struct dataflag_window *const *outboxes;
+  /**
+   * This rank's number, from 0.
+   */
+  uint32_t rank;
+  /**
+   * How many ranks there are.
+   */
+  uint32_t ranks;
+  /**
+   * Any of `DATAFLAG_CONFIG_*`.
+   */
+  uint32_t flags;
+  /**
+   * A random number, if you have one, to tell this start from earlier ones.
+   */
+  uint64_t entropy;
+  /**
+   * It joins only ranks of the same job.
+   */
+  uint64_t job;
+} dataflag_group_config;
+
+/**
+ * How a call passes the time. A call that is given none returns `DATAFLAG_AGAIN` instead.
+ */
+typedef struct dataflag_wait {
+  /**
+   * `sizeof(dataflag_wait)`.
+   */
+  size_t struct_size;
+  /**
+   * The first argument of `pause`.
+   */
+  void *context;
+  /**
+   * Runs after each poll that found nothing; `round` counts those of this call from 0.
+   * Returns `DATAFLAG_OK` to poll again, or else `DATAFLAG_ERROR_TIMEOUT`,
+   * `DATAFLAG_ERROR_PEER_GONE` or `DATAFLAG_ERROR_CANCELLED`.
+   */
+  dataflag_status (*pause)(void *context, uint32_t round);
+} dataflag_wait;
+
+/**
+ * The state of a rank.
+ */
+typedef struct dataflag_group_state {
+  /**
+   * `sizeof(dataflag_group_state)`, which you set.
+   */
+  size_t struct_size;
+  /**
+   * This rank's number.
+   */
+  uint32_t rank;
+  /**
+   * How many ranks there are.
+   */
+  uint32_t ranks;
+  /**
+   * Zero, or one of `DATAFLAG_CAUSE_*` once the group has failed.
+   */
+  uint32_t cause;
+  /**
+   * The rank to blame for that. During the join, the first rank that is still missing.
+   */
+  uint32_t blamed;
+  /**
+   * The rank that found the failure.
+   */
+  uint32_t witness;
+  /**
+   * During the join: how many ranks are still missing.
+   */
+  uint32_t missing;
+} dataflag_group_state;
+
+/**
+ * Consecutive elements of a buffer.
+ */
+typedef struct dataflag_range {
+  /**
+   * The index of the first.
+   */
+  size_t start;
+  /**
+   * How many there are.
+   */
+  size_t count;
+} dataflag_range;
+
+/**
+ * A collective and its arguments. Those that its operation does not take are ignored.
+ *
+ * Counts are in elements. A rank's *part* of a buffer is its share in rank order; where the ranks
+ * do not divide the count, the first have one element more.
+ */
+typedef struct dataflag_collective {
+  /**
+   * `sizeof(dataflag_collective)`.
+   */
+  size_t struct_size;
+  /**
+   * One of `DATAFLAG_OP_*`. It has no default.
+   */
+  uint32_t op;
+  /**
+   * One of `DATAFLAG_REDUCTION_*`. By default the sum.
+   */
+  uint32_t reduction;
+  /**
+   * One of `DATAFLAG_ALGORITHM_*`. By default `auto`.
+   */
+  uint32_t algorithm;
+  /**
+   * The rank that has, or gets, the whole.
+   */
+  uint32_t root;
+  /**
+   * The rank to send to, or `DATAFLAG_NO_RANK`.
+   */
+  int32_t to;
+  /**
+   * The rank to receive from, or `DATAFLAG_NO_RANK`.
+   */
+  int32_t from;
+  /**
+   * The type of the elements.
+   */
+  const struct dataflag_type *element;
+  /**
+   * What this rank sends. If it is `recv` itself, the collective is in place: that one buffer
+   * is then the whole on every rank, and a part lies at its place in it.
+   */
+  const void *send;
+  /**
+   * Its length. In place, it is ignored.
+   */
+  size_t send_count;
+  /**
+   * Where the result goes. After an error it may hold anything.
+   */
+  void *recv;
+  /**
+   * Its length.
+   */
+  size_t recv_count;
+  /**
+   * A range of `send` for each rank.
+   */
+  const struct dataflag_range *sends;
+  /**
+   * A range of `recv` for each rank. They must not overlap.
+   */
+  const struct dataflag_range *recvs;
+} dataflag_collective;
+
+/**
+ * A handle on the receiving half of an end.
+ */
+typedef struct dataflag_receiver {
+  uint64_t wide[12];
+  size_t words[28];
+} dataflag_receiver;
+
+/**
+ * A message's length, and where its payload lies in its slot.
+ *
+ * The payload is in place under `signal`. Under `auto` it is for every reservation, and for long
+ * messages and those that were committed in place, unless nothing orders writes. Accesses in place
+ * get no cache maintenance, and must suit the memory: 32 bits at a time for a device's.
+ */
+typedef struct dataflag_payload {
+  /**
+   * `sizeof(dataflag_payload)`, which you set.
+   */
+  size_t struct_size;
+  /**
+   * The message's length.
+   */
+  size_t len;
+  /**
+   * If it is in place in memory: its address, which is as aligned as the window, up to 32.
+   */
+  void *data;
+  /**
+   * If it is in place behind callbacks: its offset, as `put` takes it.
+   */
+  size_t offset;
+  /**
+   * Nonzero if the payload lies in the slot as it is, with no flags in between.
+   */
+  uint32_t in_place;
+  /**
+   * For a message that was received under `signal`: the value in its flag.
+   */
+  uint32_t immediate;
+} dataflag_payload;
 
 /**
  * A handle on an end that is attaching.
@@ -312,32 +736,22 @@ typedef struct dataflag_sender {
 } dataflag_sender;
 
 /**
- * A handle on the receiving half of an end.
+ * A handle that answers `dataflag qualify`, which looks for torn and reordered writes.
  */
-typedef struct dataflag_receiver {
+typedef struct dataflag_qualify {
   uint64_t wide[12];
-  size_t words[28];
-} dataflag_receiver;
+  size_t words[44];
+} dataflag_qualify;
 
 /**
- * How a call passes the time. A call that is given none returns `DATAFLAG_AGAIN` instead.
+ * A handle on a slot that is reserved for a message.
+ *
+ * Until it is committed or cancelled, the sender's other calls return `DATAFLAG_ERROR_STATE`.
  */
-typedef struct dataflag_wait {
-  /**
-   * `sizeof(dataflag_wait)`.
-   */
-  size_t struct_size;
-  /**
-   * The first argument of `pause`.
-   */
-  void *context;
-  /**
-   * Runs after each poll that found nothing; `round` counts those of this call from 0.
-   * Returns `DATAFLAG_OK` to poll again, or else `DATAFLAG_ERROR_TIMEOUT`,
-   * `DATAFLAG_ERROR_PEER_GONE` or `DATAFLAG_ERROR_CANCELLED`.
-   */
-  dataflag_status (*pause)(void *context, uint32_t round);
-} dataflag_wait;
+typedef struct dataflag_reservation {
+  uint64_t wide[76];
+  size_t words[8];
+} dataflag_reservation;
 
 /**
  * A handle that writes messages to a ring.
@@ -399,6 +813,20 @@ typedef struct dataflag_foreign_format {
    */
   uint64_t counts_laps;
 } dataflag_foreign_format;
+
+/**
+ * A part of a message.
+ */
+typedef struct dataflag_piece {
+  /**
+   * Its bytes.
+   */
+  const void *data;
+  /**
+   * How many there are.
+   */
+  size_t len;
+} dataflag_piece;
 
 /**
  * The state of one direction.
@@ -516,6 +944,21 @@ typedef struct dataflag_info {
 #define DATAFLAG_ERROR_CLOSED -15
 
 /**
+ * The library was built without this protocol or this kind of memory, or for fewer ranks.
+ */
+#define DATAFLAG_ERROR_NOT_BUILT -16
+
+/**
+ * This protocol encodes the payload, so it cannot be filled in place.
+ */
+#define DATAFLAG_ERROR_NOT_IN_PLACE -17
+
+/**
+ * Less was appended than reserved.
+ */
+#define DATAFLAG_ERROR_INCOMPLETE -18
+
+/**
  * The wait policy knows that the peer is dead. This and every lower code ends the session.
  */
 #define DATAFLAG_ERROR_PEER_GONE -32
@@ -555,9 +998,69 @@ typedef struct dataflag_info {
  */
 #define DATAFLAG_ERROR_ABANDONED -39
 
+/**
+ * The group has failed. `dataflag_group_info` says why, and which rank is to blame.
+ */
+#define DATAFLAG_ERROR_GROUP_FAILED -40
+
+/**
+ * A rank that came to join belongs to another job.
+ */
+#define DATAFLAG_ERROR_OTHER_JOB -41
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * `int8_t`.
+ */
+extern const struct dataflag_type dataflag_i8;
+
+/**
+ * `uint8_t`, and opaque bytes.
+ */
+extern const struct dataflag_type dataflag_u8;
+
+/**
+ * `int32_t`.
+ */
+extern const struct dataflag_type dataflag_i32;
+
+/**
+ * `uint32_t`.
+ */
+extern const struct dataflag_type dataflag_u32;
+
+/**
+ * `int64_t`.
+ */
+extern const struct dataflag_type dataflag_i64;
+
+/**
+ * `uint64_t`.
+ */
+extern const struct dataflag_type dataflag_u64;
+
+/**
+ * `float`.
+ */
+extern const struct dataflag_type dataflag_f32;
+
+/**
+ * `double`.
+ */
+extern const struct dataflag_type dataflag_f64;
+
+/**
+ * IEEE 754's binary16, in a library that was built with the option `half`.
+ */
+extern const struct dataflag_type dataflag_f16;
+
+/**
+ * bfloat16, in a library that was built with the option `half`.
+ */
+extern const struct dataflag_type dataflag_bf16;
 
 /**
  * Sets `epochs` up to be 2 to 32 `bits` wide, and to start at `first`.
@@ -652,6 +1155,104 @@ dataflag_status dataflag_sentinel_read(const struct dataflag_window *window,
                                        size_t unit);
 
 /**
+ * Gives the bytes of one rank's inbox, with links of `layout`: at least 2 slots of 32 B.
+ *
+ * A window that holds every rank's needs `ranks` times as many.
+ */
+dataflag_status dataflag_group_inbox_size(uint32_t ranks,
+                                          const struct dataflag_layout *layout,
+                                          size_t *size);
+
+/**
+ * The least `storage_size` of a `dataflag_group_config`, in this build of the library.
+ */
+size_t dataflag_group_storage_size(void);
+
+/**
+ * Formats `window` as a group: every rank's inbox, in rank order. One rank formats.
+ */
+dataflag_status dataflag_group_format(const struct dataflag_window *window,
+                                      uint32_t ranks,
+                                      const struct dataflag_layout *layout);
+
+/**
+ * Formats `window` as the inbox of `rank`, for a group whose inboxes lie in different memories.
+ */
+dataflag_status dataflag_group_format_inbox(const struct dataflag_window *window,
+                                            uint32_t rank,
+                                            uint32_t ranks,
+                                            const struct dataflag_layout *layout);
+
+/**
+ * Sets `group` up to join. Do so again, on every rank, after the group has failed.
+ *
+ * Until the window is formatted it returns `DATAFLAG_ERROR_HEADER`, and can be called again.
+ */
+dataflag_status dataflag_group_init(struct dataflag_group *group,
+                                    const struct dataflag_group_config *config);
+
+/**
+ * Joins the other ranks, in any order. `wait` is optional.
+ *
+ * After `DATAFLAG_AGAIN`, `DATAFLAG_ERROR_TIMEOUT` or `DATAFLAG_ERROR_CANCELLED` it can be called again.
+ */
+dataflag_status dataflag_group_join(struct dataflag_group *group,
+                                    const struct dataflag_wait *wait);
+
+/**
+ * Ends the group, so that the other ranks' operations fail and name this one.
+ */
+dataflag_status dataflag_group_abort(struct dataflag_group *group);
+
+/**
+ * Describes the rank: whom its join waits for, or why its group has failed.
+ */
+dataflag_status dataflag_group_info(struct dataflag_group *group,
+                                    struct dataflag_group_state *state);
+
+/**
+ * Runs a collective. Every rank must run the same ones in the same order.
+ *
+ * `wait` is required, and bounds each wait for a peer. If it ends the wait, the group has failed.
+ * After `DATAFLAG_ERROR_INVALID` nothing was sent, and the group goes on.
+ */
+dataflag_status dataflag_group_run(struct dataflag_group *group,
+                                   const struct dataflag_collective *collective,
+                                   const struct dataflag_wait *wait);
+
+/**
+ * Describes the next message, once it has begun to arrive. `wait` is optional.
+ *
+ * The message stays until `dataflag_release` or `dataflag_recv`. If it is in place, all of it has
+ * arrived, and a DMA engine may drain it. Do not write to it. What was read in place is known to be
+ * the message only once the release has succeeded.
+ */
+dataflag_status dataflag_peek(struct dataflag_receiver *receiver,
+                              struct dataflag_payload *payload,
+                              const struct dataflag_wait *wait);
+
+/**
+ * Copies bytes of the next message from `offset` on, under any protocol, and gives how many.
+ *
+ * With a `wait`, it fills `buf` up to the message's end. Without one, it copies the blocks that
+ * have arrived, or returns `DATAFLAG_AGAIN`. Every byte that it gives is proven. The message stays.
+ */
+dataflag_status dataflag_read_at(struct dataflag_receiver *receiver,
+                                 size_t offset,
+                                 void *buf,
+                                 size_t room,
+                                 size_t *len,
+                                 const struct dataflag_wait *wait);
+
+/**
+ * Consumes the next message, read or not, once all of it has arrived. `wait` is optional.
+ *
+ * A DMA engine that drains it must have finished.
+ */
+dataflag_status dataflag_release(struct dataflag_receiver *receiver,
+                                 const struct dataflag_wait *wait);
+
+/**
  * Gives the bytes of one inbox of a link. A window that holds both needs twice as many.
  */
 dataflag_status dataflag_inbox_size(const struct dataflag_layout *layout, size_t *size);
@@ -692,6 +1293,80 @@ dataflag_status dataflag_connect(struct dataflag_attach *attach,
                                  struct dataflag_sender *sender,
                                  struct dataflag_receiver *receiver,
                                  const struct dataflag_wait *wait);
+
+/**
+ * Tells the peer which protocols and geometry this end can use, so that it need not time out.
+ *
+ * Call it each time that `dataflag_connect` has returned `DATAFLAG_ERROR_MISMATCH`.
+ */
+dataflag_status dataflag_refuse(struct dataflag_attach *attach);
+
+/**
+ * Sets `qualify` up on the `window`, `outbox` and `side` of the end's own `config`.
+ */
+dataflag_status dataflag_qualify_init(struct dataflag_qualify *qualify,
+                                      const struct dataflag_config *config);
+
+/**
+ * Does a short burst of what a tester asks. Call it whenever the link is idle or not attached, as
+ * from a `pause`, and from the task that sends. It needs 1.5 KiB of stack.
+ *
+ * It returns `DATAFLAG_OK` if no tester asks anything. While it returns `DATAFLAG_AGAIN`, leave the
+ * link alone and keep calling it. It then returns `DATAFLAG_ERROR_RESTARTED` once: the tests have
+ * overwritten the slots, so start again at `dataflag_attach_init`.
+ */
+dataflag_status dataflag_qualify_step(struct dataflag_qualify *qualify);
+
+/**
+ * Reserves a slot for a message of `len` bytes, once one is free. `payload` and `wait` are optional.
+ *
+ * Then either call `dataflag_append` and `dataflag_commit`, under any protocol; or, if `payload`
+ * says that it is in place, fill it there in any order and call `dataflag_commit_in_place`.
+ */
+dataflag_status dataflag_reserve(struct dataflag_sender *sender,
+                                 struct dataflag_reservation *reservation,
+                                 size_t len,
+                                 struct dataflag_payload *payload,
+                                 const struct dataflag_wait *wait);
+
+/**
+ * Appends bytes to the message. Every whole block leaves at once, except the message's last.
+ *
+ * After `DATAFLAG_ERROR_TOO_LONG` nothing was appended, and the reservation goes on.
+ */
+dataflag_status dataflag_append(struct dataflag_sender *sender,
+                                struct dataflag_reservation *reservation,
+                                const void *data,
+                                size_t len);
+
+/**
+ * Sets the value that the message carries in its flag. The protocol must be `signal`.
+ */
+dataflag_status dataflag_set_immediate(struct dataflag_sender *sender,
+                                       struct dataflag_reservation *reservation,
+                                       uint32_t immediate);
+
+/**
+ * Publishes a message all of which was appended. If it fails, it has cancelled the reservation.
+ */
+dataflag_status dataflag_commit(struct dataflag_sender *sender,
+                                struct dataflag_reservation *reservation);
+
+/**
+ * Publishes the first `len` bytes that were filled in place: at most as many as were reserved.
+ * If it fails, it has cancelled the reservation.
+ *
+ * Those writes must be complete, or be ones that the window orders as it does the library's own.
+ */
+dataflag_status dataflag_commit_in_place(struct dataflag_sender *sender,
+                                         struct dataflag_reservation *reservation,
+                                         size_t len);
+
+/**
+ * Frees the slot. If an appended block has already left, that aborts the session.
+ */
+dataflag_status dataflag_cancel(struct dataflag_sender *sender,
+                                struct dataflag_reservation *reservation);
 
 /**
  * Sets `writer` up on the ring at the start of `window`. An unsound choice is refused.
@@ -764,6 +1439,14 @@ dataflag_status dataflag_send_immediate(struct dataflag_sender *sender,
                                         size_t len,
                                         uint32_t immediate,
                                         const struct dataflag_wait *wait);
+
+/**
+ * Sends `count` pieces of any length, one after another, as one message. `wait` is optional.
+ */
+dataflag_status dataflag_send_gather(struct dataflag_sender *sender,
+                                     const struct dataflag_piece *pieces,
+                                     size_t count,
+                                     const struct dataflag_wait *wait);
 
 /**
  * Waits until the peer has consumed every message. `wait` is optional.

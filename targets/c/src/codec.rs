@@ -12,7 +12,7 @@ use dataflag_core::{checksum::Batch, epoch::Tracker, sentinel, window::Window};
 pub struct dataflag_epochs {
     opaque: [u64; 4],
 }
-handle!(dataflag_epochs => Tracker, b"DFepochs");
+handle!(dataflag_epochs => Tracker, b"DFep");
 
 /// Sets `epochs` up to be 2 to 32 `bits` wide, and to start at `first`.
 #[unsafe(no_mangle)]
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn dataflag_block_decode(
         // SAFETY: the caller keeps the header's rules.
         let (block, message_len) =
             unsafe { (pointer::bytes(block, block_size)?, pointer::output(message_len)?) };
-        let (_, len) = shape.decode(block, epoch).ok_or(Failure(DATAFLAG_AGAIN))?;
+        let (_, len) = shape.decode(block, epoch).ok_or(Failure::new(DATAFLAG_AGAIN))?;
         message_len.write(len.unwrap_or(0));
         Ok(())
     })
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn dataflag_block_decode(
 pub struct dataflag_checksum {
     opaque: [u64; 4],
 }
-handle!(dataflag_checksum => Batch, b"DFchecks");
+handle!(dataflag_checksum => Batch, b"DFcs");
 
 /// Starts the checksum of a batch from a message of `message_len` bytes in `epoch`.
 #[unsafe(no_mangle)]
@@ -200,7 +200,9 @@ unsafe fn probed(
     check_units(len, unit)?;
     ensure(offset.is_multiple_of(4), DATAFLAG_ERROR_INVALID)?;
     // SAFETY: the caller keeps the header's rules.
-    unsafe { Checked::readable(window) }?.part(offset, len).ok_or(Failure(DATAFLAG_ERROR_SHORT))
+    unsafe { Checked::readable(window) }?
+        .part(offset, len)
+        .ok_or(Failure::new(DATAFLAG_ERROR_SHORT))
 }
 
 /// Presets the probed words of `len` bytes at `offset`. On return, the sender may be told to write.
@@ -217,7 +219,7 @@ pub unsafe extern "C" fn dataflag_sentinel_reset(
         sentinel::reset(&range, 0, len, unit)?;
         // Finish the reset before the caller lets the writer reuse the range. Pairs with the
         // writer's barrier after it reads that permission.
-        range.complete()
+        Ok(range.complete()?)
     })
 }
 

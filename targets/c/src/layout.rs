@@ -1,7 +1,8 @@
 //! Protocols and geometry.
 
-use crate::pointer;
-use crate::status::{DATAFLAG_ERROR_INVALID, INVALID, Result, dataflag_status, ensure, status};
+use crate::built::Built;
+use crate::pointer::{self, Settings};
+use crate::status::*;
 use dataflag_core::{block::Shape, protocol::Protocol, ring::Layout};
 
 /// The fastest sound choice for each message's size.
@@ -25,24 +26,12 @@ pub const DATAFLAG_PROTOCOL_SENTINEL: u32 = 9;
 /// Payload, a fence, and a separate flag that also carries an immediate value.
 pub const DATAFLAG_PROTOCOL_SIGNAL: u32 = 10;
 
-const NAMED: [(u32, Protocol); 9] = [
-    (DATAFLAG_PROTOCOL_AUTO, Protocol::Auto),
-    (DATAFLAG_PROTOCOL_LL, Protocol::LL),
-    (DATAFLAG_PROTOCOL_LINE, Protocol::LINE),
-    (DATAFLAG_PROTOCOL_LL128, Protocol::LL128),
-    (DATAFLAG_PROTOCOL_TFF, Protocol::TFF),
-    (DATAFLAG_PROTOCOL_CHECKSUM, Protocol::Checksum),
-    (DATAFLAG_PROTOCOL_CHECKSUM_MARKERS, Protocol::ChecksumMarkers),
-    (DATAFLAG_PROTOCOL_SENTINEL, Protocol::Sentinel),
-    (DATAFLAG_PROTOCOL_SIGNAL, Protocol::Signal),
-];
-
 /// The protocol and geometry of a ring of slots. A link has one such ring each way.
 #[repr(C)]
 pub struct dataflag_layout {
     /// `sizeof(dataflag_layout)`.
     pub struct_size: usize,
-    /// One of `DATAFLAG_PROTOCOL_*`. By default `auto`.
+    /// One of `DATAFLAG_PROTOCOL_*`. By default `auto`, or else one that the library was built with.
     pub protocol: u32,
     /// How many messages can be in flight: 1 to 4096.
     pub slots: u32,
@@ -56,32 +45,66 @@ pub struct dataflag_layout {
     pub flag_size: u32,
 }
 
+impl Settings for dataflag_layout {}
+
 impl dataflag_layout {
     /// The protocol that it names, if it names one.
+    #[inline(always)]
     pub(crate) fn named_protocol(&self) -> Result<Option<Protocol>> {
         if self.protocol == DATAFLAG_PROTOCOL_FLAGGED {
+            ensure(cfg!(feature = "flagged"), DATAFLAG_ERROR_NOT_BUILT)?;
             let shape = Shape::new(self.block_size as usize, self.flag_size as usize)?;
-            return Ok(Some(Protocol::Flagged(shape)));
+            return Built::find(Protocol::Flagged(shape)).map(Some).ok_or(NOT_BUILT);
         }
         ensure(self.block_size == 0 && self.flag_size == 0, DATAFLAG_ERROR_INVALID)?;
-        let named = NAMED.iter().find(|(code, _)| *code == self.protocol);
-        if named.is_none() && self.protocol != 0 { Err(INVALID) } else { Ok(named.map(|it| it.1)) }
+        let named = match self.protocol {
+            0 => return Ok(None),
+            DATAFLAG_PROTOCOL_AUTO => Built::find(Protocol::Auto),
+            DATAFLAG_PROTOCOL_LL => Built::find(Protocol::LL),
+            DATAFLAG_PROTOCOL_LINE => Built::find(Protocol::LINE),
+            DATAFLAG_PROTOCOL_LL128 => Built::find(Protocol::LL128),
+            DATAFLAG_PROTOCOL_TFF => Built::find(Protocol::TFF),
+            DATAFLAG_PROTOCOL_CHECKSUM => Built::find(Protocol::Checksum),
+            DATAFLAG_PROTOCOL_CHECKSUM_MARKERS => Built::find(Protocol::ChecksumMarkers),
+            DATAFLAG_PROTOCOL_SENTINEL => Built::find(Protocol::Sentinel),
+            DATAFLAG_PROTOCOL_SIGNAL => Built::find(Protocol::Signal),
+            _ => return Err(INVALID),
+        };
+        if named.is_some() { Ok(named) } else { Err(NOT_BUILT) }
     }
 }
 
 pub(crate) fn protocol_code(protocol: Protocol) -> u32 {
-    NAMED.iter().find(|it| it.1 == protocol).map_or(DATAFLAG_PROTOCOL_FLAGGED, |it| it.0)
+    match protocol {
+        Protocol::Auto => DATAFLAG_PROTOCOL_AUTO,
+        Protocol::LL => DATAFLAG_PROTOCOL_LL,
+        Protocol::LINE => DATAFLAG_PROTOCOL_LINE,
+        Protocol::LL128 => DATAFLAG_PROTOCOL_LL128,
+        Protocol::TFF => DATAFLAG_PROTOCOL_TFF,
+        Protocol::Checksum => DATAFLAG_PROTOCOL_CHECKSUM,
+        Protocol::ChecksumMarkers => DATAFLAG_PROTOCOL_CHECKSUM_MARKERS,
+        Protocol::Sentinel => DATAFLAG_PROTOCOL_SENTINEL,
+        Protocol::Signal => DATAFLAG_PROTOCOL_SIGNAL,
+        _ => DATAFLAG_PROTOCOL_FLAGGED,
+    }
+}
+
+/// The caller's layout, whose geometry is still to be checked.
+#[inline(always)]
+pub(crate) unsafe fn given(layout: *const dataflag_layout) -> Result<Layout> {
+    // SAFETY: the caller keeps the header's rules.
+    let given = unsafe { pointer::settings(layout) }?;
+    let protocol = given.named_protocol()?.unwrap_or(Built::DEFAULT);
+    let layout = Layout::new(protocol, given.slots as usize, given.slot_size as usize);
+    Ok(match given.cache_line {
+        0 => layout,
+        bytes => layout.with_cache_line(bytes as usize),
+    })
 }
 
 pub(crate) unsafe fn checked(layout: *const dataflag_layout) -> Result<Layout> {
     // SAFETY: the caller keeps the header's rules.
-    let given = unsafe { pointer::settings(layout) }?;
-    let protocol = given.named_protocol()?.unwrap_or_default();
-    let layout = Layout::new(protocol, given.slots as usize, given.slot_size as usize);
-    let layout = match given.cache_line {
-        0 => layout,
-        bytes => layout.with_cache_line(bytes as usize),
-    };
+    let layout = unsafe { given(layout) }?;
     layout.check()?;
     Ok(layout)
 }

@@ -5,10 +5,19 @@
 // The rules for pointers are the same for every function, and head the header (see cbindgen.toml).
 #![allow(clippy::missing_safety_doc)]
 
+#[cfg(target_arch = "arm")]
+mod aeabi;
+mod built;
 pub mod codec;
+#[cfg(feature = "groups")]
+pub mod group;
+mod half;
+pub mod incoming;
 pub mod layout;
 pub mod link;
 mod pointer;
+pub mod qualify;
+pub mod reservation;
 pub mod ring;
 pub mod status;
 pub mod transfer;

@@ -1,10 +1,12 @@
 //! Formatting a link, attaching to it, and waiting.
 
+use crate::built::Built;
+use crate::half::Half;
 use crate::layout::{self, dataflag_layout};
-use crate::pointer::{self, handle};
+use crate::pointer::{self, Settings, handle};
 use crate::status::*;
-use crate::transfer::{Half, dataflag_receiver, dataflag_sender};
-use crate::window::{Checked, dataflag_window};
+use crate::transfer::{dataflag_receiver, dataflag_sender};
+use crate::window::{AccessError, Checked, dataflag_window};
 use core::ffi::c_void;
 use dataflag_core::Error;
 use dataflag_core::link::{self, Attach, Config, Side};
@@ -52,38 +54,71 @@ pub struct dataflag_wait {
     pub pause: Option<unsafe extern "C" fn(context: *mut c_void, round: u32) -> dataflag_status>,
 }
 
+impl Settings for dataflag_config {}
+impl Settings for dataflag_wait {}
+
 /// The caller's wait policy, or none.
-pub(crate) struct Policy(Option<dataflag_wait>);
+pub(crate) struct Policy {
+    wait: *const dataflag_wait,
+    /// Why it ended a wait.
+    stop: Failure,
+}
 
 impl Policy {
+    /// `wait` must stay as it is while the result is used.
+    #[inline(always)]
     pub(crate) unsafe fn new(wait: *const dataflag_wait) -> Result<Self> {
-        // SAFETY: the caller keeps the header's rules.
-        let wait = unsafe { pointer::optional(wait) }?;
-        ensure(wait.as_ref().is_none_or(|wait| wait.pause.is_some()), DATAFLAG_ERROR_NULL)?;
-        Ok(Self(wait))
+        #[inline(never)]
+        unsafe fn check(wait: *const dataflag_wait) -> Result {
+            // SAFETY: the caller keeps the header's rules.
+            let given = unsafe { pointer::optional(wait) }?;
+            ensure(given.is_none_or(|wait| wait.pause.is_some()), DATAFLAG_ERROR_NULL)
+        }
+        // SAFETY: as above.
+        unsafe { check(wait) }?;
+        Ok(Self { wait, stop: Failure::new(DATAFLAG_AGAIN) })
+    }
+
+    /// Whether the caller gave one.
+    pub(crate) fn waits(&self) -> bool {
+        !self.wait.is_null()
+    }
+
+    /// Pauses, or says why the wait ends.
+    #[inline(never)]
+    pub(crate) fn ask(&self, round: u32) -> Result {
+        // SAFETY: `new` has checked the struct, whose callback and context are for this call.
+        let code = match unsafe { self.wait.as_ref() } {
+            Some(&dataflag_wait { context, pause: Some(pause), .. }) => unsafe {
+                pause(context, round)
+            },
+            _ => return Err(Failure::new(DATAFLAG_AGAIN)),
+        };
+        let is_known = matches!(code, DATAFLAG_ERROR_TIMEOUT | DATAFLAG_ERROR_PEER_GONE);
+        ensure(code == DATAFLAG_OK, if is_known { code } else { DATAFLAG_ERROR_CANCELLED })
     }
 
     /// The code for an error of a call under this policy.
-    pub(crate) fn failure(&self, error: Error<Failure>) -> Failure {
+    #[inline(always)]
+    pub(crate) fn failure(&self, error: Error<AccessError>) -> Failure {
         match error {
-            Error::Cancelled if self.0.is_none() => Failure(DATAFLAG_AGAIN),
-            _ => error.into(),
+            Error::Cancelled => self.stop,
+            _ => Failure::from(error),
         }
     }
 }
 
+/// A link is never told of a timeout, since it would work out details that a status has no room for.
 impl Wait for Policy {
+    #[inline(always)]
     fn pause(&mut self, round: u32) -> core::result::Result<(), Stop> {
-        let Some(dataflag_wait { context, pause: Some(pause), .. }) = self.0 else {
-            return Err(Stop::Cancelled);
-        };
-        // SAFETY: the caller gave the callback and its context for this call.
-        match unsafe { pause(context, round) } {
-            DATAFLAG_OK => Ok(()),
-            DATAFLAG_ERROR_TIMEOUT => Err(Stop::Timeout),
-            DATAFLAG_ERROR_PEER_GONE => Err(Stop::PeerGone),
-            _ => Err(Stop::Cancelled),
-        }
+        let Err(stop) = self.ask(round) else { return Ok(()) };
+        self.stop = stop;
+        Err(if stop == Failure::new(DATAFLAG_ERROR_PEER_GONE) {
+            Stop::PeerGone
+        } else {
+            Stop::Cancelled
+        })
     }
 }
 
@@ -93,14 +128,29 @@ pub struct dataflag_attach {
     wide: [u64; 20],
     words: [usize; 28],
 }
-handle!(dataflag_attach => Attach<Checked>, b"DFattach");
+handle!(dataflag_attach => Attach<Checked, Built>, b"DFat");
 
-fn side(side: u32) -> Result<Side> {
+pub(crate) fn side(side: u32) -> Result<Side> {
     match side {
         DATAFLAG_SIDE_A => Ok(Side::A),
         DATAFLAG_SIDE_B => Ok(Side::B),
         _ => Err(INVALID),
     }
+}
+
+/// The configuration with `flags` of `DATAFLAG_CONFIG_*`.
+#[inline(always)]
+pub(crate) fn config(flags: u32, entropy: u64) -> Result<Config> {
+    let known = DATAFLAG_CONFIG_SLEEPS | DATAFLAG_CONFIG_FORCE_UNSOUND;
+    ensure(flags & !known == 0, DATAFLAG_ERROR_INVALID)?;
+    let mut config = Config::new().entropy(entropy as u32 ^ (entropy >> 32) as u32);
+    if flags & DATAFLAG_CONFIG_SLEEPS != 0 {
+        config = config.sleeps();
+    }
+    if flags & DATAFLAG_CONFIG_FORCE_UNSOUND != 0 {
+        config = config.force_unsound();
+    }
+    Ok(config)
 }
 
 /// Formats `window` as a link: the inbox of side a, and after it that of side b.
@@ -113,8 +163,8 @@ pub unsafe extern "C" fn dataflag_format(
 ) -> dataflag_status {
     status(|| {
         // SAFETY: the caller keeps the header's rules.
-        let (window, layout) = unsafe { (Checked::new(window)?, layout::checked(layout)?) };
-        Ok(link::format(&window, &layout)?)
+        let (window, layout) = unsafe { (Checked::new(window)?, layout::given(layout)?) };
+        converted(link::format_as::<Built, _>(&window, &layout))
     })
 }
 
@@ -141,29 +191,16 @@ pub unsafe extern "C" fn dataflag_attach_init(
     status(|| {
         // SAFETY: the caller keeps the header's rules.
         let given = unsafe { pointer::settings(config) }?;
+        let one_window = given.outbox.is_null();
+        let outbox = if one_window { given.window } else { given.outbox };
         // SAFETY: as above.
-        let (inbox, insist) =
-            unsafe { (Checked::readable(given.window)?, pointer::optional(given.insist)?) };
+        let (inbox, outbox) = unsafe { (Checked::readable(given.window)?, Checked::new(outbox)?) };
+        let mut config = self::config(given.flags, given.entropy)?.outbound(outbox.outbound());
         // SAFETY: as above.
-        let outbox =
-            (!given.outbox.is_null()).then(|| unsafe { Checked::new(given.outbox) }).transpose()?;
-        let side = side(given.side)?;
-        ensure(
-            given.flags & !(DATAFLAG_CONFIG_SLEEPS | DATAFLAG_CONFIG_FORCE_UNSOUND) == 0,
-            DATAFLAG_ERROR_INVALID,
-        )?;
-
-        let entropy = given.entropy as u32 ^ (given.entropy >> 32) as u32;
-        let mut config =
-            Config::new().entropy(entropy).outbound(outbox.unwrap_or(inbox).outbound());
-        if given.flags & DATAFLAG_CONFIG_SLEEPS != 0 {
-            config = config.sleeps();
-        }
-        if given.flags & DATAFLAG_CONFIG_FORCE_UNSOUND != 0 {
-            config = config.force_unsound();
-        }
-        if let Some(layout) = insist {
-            config = layout.named_protocol()?.map_or(config, |protocol| config.protocol(protocol));
+        if let Some(layout) = unsafe { pointer::optional(given.insist) }? {
+            if let Some(protocol) = layout.named_protocol()? {
+                config = config.protocol(protocol);
+            }
             if layout.slots != 0 {
                 config = config.slots(layout.slots as usize);
             }
@@ -171,10 +208,8 @@ pub unsafe extern "C" fn dataflag_attach_init(
                 config = config.slot_size(layout.slot_size as usize);
             }
         }
-        let value = match outbox {
-            Some(outbox) => Attach::split(inbox, outbox, side, config),
-            None => Attach::new(inbox, side, config),
-        };
+        let value =
+            Attach::split(inbox, outbox, side(given.side)?, config).in_one_window(one_window);
         // SAFETY: as above.
         unsafe { pointer::store(attach, value) }
     })
@@ -195,18 +230,45 @@ pub unsafe extern "C" fn dataflag_connect(
         pointer::check(sender)?;
         pointer::check(receiver)?;
         // SAFETY: the caller keeps the header's rules.
-        let (value, mut wait) = unsafe { (pointer::value(attach)?, Policy::new(wait)?) };
-        let attached = value.connect(&mut wait);
-        if let Err(Error::ProtocolMismatch { .. } | Error::Mismatch { .. }) = attached {
-            // If this fails, the peer only times out.
-            let _ = value.refuse();
+        let (value, wait) = unsafe { (pointer::value(attach)?, Policy::new(wait)?) };
+        let mut round = 0u32;
+        let mut paused = Ok(());
+        // SAFETY: both were checked, and the caller keeps the header's rules.
+        while !unsafe { try_connect(value, sender, receiver) }? {
+            // A wait that has ended is followed by one more attempt.
+            paused?;
+            paused = wait.ask(round);
+            round = round.saturating_add(1);
         }
-        let (tx, rx) = attached.map_err(|error| wait.failure(error))?;
         // SAFETY: as above.
-        unsafe {
-            pointer::clear(attach)?;
-            pointer::store(sender, Half::new(tx))?;
-            pointer::store(receiver, Half::new(rx))
-        }
+        unsafe { pointer::clear(attach) }
     })
+}
+
+/// Runs the handshake as far as it can go now, and says whether it has set up the two halves.
+#[inline(always)]
+unsafe fn try_connect(
+    attach: &mut Attach<Checked, Built>,
+    sender: *mut dataflag_sender,
+    receiver: *mut dataflag_receiver,
+) -> Result<bool> {
+    let mut halves = None;
+    converted(attach.try_connect_into(&mut halves))?;
+    let Some((tx, mut rx)) = halves else { return Ok(false) };
+    rx.windows().1.use_receivers_queue();
+    // SAFETY: the caller has checked both.
+    unsafe {
+        pointer::store_checked(sender, Half::new(tx));
+        pointer::store_checked(receiver, Half::new(rx));
+    }
+    Ok(true)
+}
+
+/// Tells the peer which protocols and geometry this end can use, so that it need not time out.
+///
+/// Call it each time that `dataflag_connect` has returned `DATAFLAG_ERROR_MISMATCH`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_refuse(attach: *mut dataflag_attach) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| converted(unsafe { pointer::value(attach) }?.refuse()))
 }

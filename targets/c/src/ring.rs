@@ -1,7 +1,8 @@
 //! Rings in the caller's own memory map, without a link.
 
+use crate::built::Built;
 use crate::layout::{self, dataflag_layout};
-use crate::pointer::{self, handle};
+use crate::pointer::{self, Settings, handle};
 use crate::status::*;
 use crate::window::{Checked, dataflag_window};
 use core::ffi::c_void;
@@ -18,7 +19,7 @@ pub struct dataflag_ring_writer {
     wide: [u64; 8],
     words: [usize; 16],
 }
-handle!(dataflag_ring_writer => Writer<Checked>, b"DFwriter");
+handle!(dataflag_ring_writer => Writer<Checked, Built>, b"DFwr");
 
 /// A handle that reads messages from a ring.
 #[repr(C)]
@@ -26,7 +27,7 @@ pub struct dataflag_ring_reader {
     wide: [u64; 8],
     words: [usize; 16],
 }
-handle!(dataflag_ring_reader => Reader<Checked>, b"DFreader");
+handle!(dataflag_ring_reader => Reader<Checked, Built>, b"DFrd");
 
 /// Sets `writer` up on the ring at the start of `window`. An unsound choice is refused.
 #[unsafe(no_mangle)]
@@ -83,7 +84,7 @@ pub unsafe extern "C" fn dataflag_ring_read(
     // SAFETY: the caller keeps the header's rules.
     status(|| unsafe {
         let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
-        len.write(pointer::value(reader)?.try_read(buf)?.ok_or(Failure(DATAFLAG_AGAIN))?);
+        len.write(pointer::value(reader)?.try_read(buf)?.ok_or(Failure::new(DATAFLAG_AGAIN))?);
         Ok(())
     })
 }
@@ -107,13 +108,15 @@ pub struct dataflag_foreign_format {
     pub counts_laps: u64,
 }
 
+impl Settings for dataflag_foreign_format {}
+
 /// A handle that reads a ring of foreign blocks.
 #[repr(C)]
 pub struct dataflag_foreign_reader {
     wide: [u64; 8],
     words: [usize; 20],
 }
-handle!(dataflag_foreign_reader => foreign::Reader<Checked>, b"DFforeig");
+handle!(dataflag_foreign_reader => foreign::Reader<Checked>, b"DFfo");
 
 /// Sets `reader` up on the blocks that fill `window`, whose guarantees are the hardware's.
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! Results as codes.
 
-use core::ffi::c_char;
+use core::{convert::Infallible, ffi::c_char, num::NonZeroI32};
 use dataflag_core::{Error, Fault, HeaderError, Invalid, foreign};
 
 /// What a call did: zero if it is done, one if it should be made again, and negative if it failed.
@@ -40,6 +40,12 @@ pub const DATAFLAG_ERROR_TIMEOUT: dataflag_status = -13;
 pub const DATAFLAG_ERROR_CANCELLED: dataflag_status = -14;
 /// The sender closed this direction, and all that it sent has been received.
 pub const DATAFLAG_ERROR_CLOSED: dataflag_status = -15;
+/// The library was built without this protocol or this kind of memory, or for fewer ranks.
+pub const DATAFLAG_ERROR_NOT_BUILT: dataflag_status = -16;
+/// This protocol encodes the payload, so it cannot be filled in place.
+pub const DATAFLAG_ERROR_NOT_IN_PLACE: dataflag_status = -17;
+/// Less was appended than reserved.
+pub const DATAFLAG_ERROR_INCOMPLETE: dataflag_status = -18;
 /// The wait policy knows that the peer is dead. This and every lower code ends the session.
 pub const DATAFLAG_ERROR_PEER_GONE: dataflag_status = -32;
 /// The peer restarted.
@@ -56,23 +62,55 @@ pub const DATAFLAG_ERROR_WIPED: dataflag_status = -37;
 pub const DATAFLAG_ERROR_CORRUPT: dataflag_status = -38;
 /// A message was left half written.
 pub const DATAFLAG_ERROR_ABANDONED: dataflag_status = -39;
+/// The group has failed. `dataflag_group_info` says why, and which rank is to blame.
+pub const DATAFLAG_ERROR_GROUP_FAILED: dataflag_status = -40;
+/// A rank that came to join belongs to another job.
+pub const DATAFLAG_ERROR_OTHER_JOB: dataflag_status = -41;
 
 /// Why a call is not done.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure(pub dataflag_status);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Failure(NonZeroI32);
+
+impl Failure {
+    /// The failure with `code`. As that is never zero, a `Result<()>` is the status itself.
+    #[inline(always)]
+    pub(crate) const fn new(code: dataflag_status) -> Self {
+        Self(match NonZeroI32::new(code) {
+            Some(code) => code,
+            None => NonZeroI32::MIN,
+        })
+    }
+}
 
 pub(crate) type Result<T = ()> = core::result::Result<T, Failure>;
 
-pub(crate) const INVALID: Failure = Failure(DATAFLAG_ERROR_INVALID);
+pub(crate) const INVALID: Failure = Failure::new(DATAFLAG_ERROR_INVALID);
+pub(crate) const NOT_BUILT: Failure = Failure::new(DATAFLAG_ERROR_NOT_BUILT);
 
 /// Runs the body of a function.
+#[inline(always)]
 pub(crate) fn status(body: impl FnOnce() -> Result) -> dataflag_status {
-    body().map_or_else(|failure| failure.0, |()| DATAFLAG_OK)
+    match body() {
+        Ok(()) => DATAFLAG_OK,
+        Err(Failure(code)) => code.get(),
+    }
+}
+
+/// A result of the core in C's terms. Unlike `?`, this is always inlined.
+#[inline(always)]
+pub(crate) fn converted<T>(
+    result: core::result::Result<T, Error<impl Into<Failure>>>,
+) -> Result<T> {
+    match result {
+        Ok(value) => Ok(value),
+        Err(error) => Err(Failure::from(error)),
+    }
 }
 
 /// Fails with `code` unless `condition` holds.
+#[inline(always)]
 pub(crate) fn ensure(condition: bool, code: dataflag_status) -> Result {
-    if condition { Ok(()) } else { Err(Failure(code)) }
+    if condition { Ok(()) } else { Err(Failure::new(code)) }
 }
 
 impl From<Invalid> for Failure {
@@ -81,16 +119,26 @@ impl From<Invalid> for Failure {
     }
 }
 
-impl From<Error<Failure>> for Failure {
-    fn from(error: Error<Failure>) -> Self {
-        Self(match error {
-            Error::Window(failure) => failure.0,
+impl From<Infallible> for Failure {
+    fn from(never: Infallible) -> Self {
+        match never {}
+    }
+}
+
+impl<E: Into<Self>> From<Error<E>> for Failure {
+    // Inlined, the code that works out an error's details is left out.
+    #[inline(always)]
+    fn from(error: Error<E>) -> Self {
+        Self::new(match error {
+            Error::Window(failure) => return failure.into(),
             Error::Header(HeaderError::Short { .. }) => DATAFLAG_ERROR_SHORT,
             Error::Header(_) => DATAFLAG_ERROR_HEADER,
             Error::Unsound(_) => DATAFLAG_ERROR_UNSOUND,
             Error::ProtocolMismatch { .. } | Error::Mismatch { .. } => DATAFLAG_ERROR_MISMATCH,
             Error::TooLong { .. } => DATAFLAG_ERROR_TOO_LONG,
             Error::NoImmediate(_) => DATAFLAG_ERROR_NO_IMMEDIATE,
+            Error::NotInPlace => DATAFLAG_ERROR_NOT_IN_PLACE,
+            Error::Incomplete { .. } => DATAFLAG_ERROR_INCOMPLETE,
             Error::Timeout(_) => DATAFLAG_ERROR_TIMEOUT,
             Error::Cancelled => DATAFLAG_ERROR_CANCELLED,
             Error::Closed => DATAFLAG_ERROR_CLOSED,
@@ -109,12 +157,14 @@ impl From<Error<Failure>> for Failure {
     }
 }
 
-impl From<foreign::Error<Failure>> for Failure {
-    fn from(error: foreign::Error<Failure>) -> Self {
+impl<E: Into<Self>> From<foreign::Error<E>> for Failure {
+    fn from(error: foreign::Error<E>) -> Self {
         match error {
-            foreign::Error::Window(failure) => failure,
-            foreign::Error::ShortBuffer(_) => Self(DATAFLAG_ERROR_TOO_LONG),
-            foreign::Error::Unsound | foreign::Error::Ambiguous => Self(DATAFLAG_ERROR_UNSOUND),
+            foreign::Error::Window(failure) => failure.into(),
+            foreign::Error::ShortBuffer(_) => Self::new(DATAFLAG_ERROR_TOO_LONG),
+            foreign::Error::Unsound | foreign::Error::Ambiguous => {
+                Self::new(DATAFLAG_ERROR_UNSOUND)
+            }
             _ => INVALID,
         }
     }
@@ -139,7 +189,8 @@ pub extern "C" fn dataflag_status_name(status: dataflag_status) -> *const c_char
         DATAFLAG_ERROR_CANCELLED DATAFLAG_ERROR_CLOSED DATAFLAG_ERROR_PEER_GONE
         DATAFLAG_ERROR_RESTARTED DATAFLAG_ERROR_PEER_ABORTED DATAFLAG_ERROR_ABORTED
         DATAFLAG_ERROR_LINK_DOWN DATAFLAG_ERROR_WIPED DATAFLAG_ERROR_CORRUPT
-        DATAFLAG_ERROR_ABANDONED
+        DATAFLAG_ERROR_ABANDONED DATAFLAG_ERROR_NOT_BUILT DATAFLAG_ERROR_NOT_IN_PLACE
+        DATAFLAG_ERROR_INCOMPLETE DATAFLAG_ERROR_GROUP_FAILED DATAFLAG_ERROR_OTHER_JOB
     };
     name.as_ptr().cast()
 }

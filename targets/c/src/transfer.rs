@@ -1,13 +1,12 @@
 //! Sending and receiving.
 
+use crate::half::{Half, Rx, Tx, drive_receiver, drive_sender};
 use crate::layout::protocol_code;
-use crate::link::{Policy, dataflag_wait};
+use crate::link::dataflag_wait;
 use crate::pointer::{self, handle};
 use crate::status::*;
-use crate::window::Checked;
-use core::ffi::c_void;
-use dataflag_core::link::{Receiver, Sender};
-use dataflag_core::{Error, Fault};
+use core::{ffi::c_void, ops::Deref};
+use dataflag_core::Error;
 
 /// A handle on the sending half of an end.
 #[repr(C)]
@@ -15,7 +14,7 @@ pub struct dataflag_sender {
     wide: [u64; 12],
     words: [usize; 28],
 }
-handle!(dataflag_sender => Half<Sender<Checked>>, b"DFsender");
+handle!(dataflag_sender => Half<Tx>, b"DFtx");
 
 /// A handle on the receiving half of an end.
 #[repr(C)]
@@ -23,7 +22,7 @@ pub struct dataflag_receiver {
     wide: [u64; 12],
     words: [usize; 28],
 }
-handle!(dataflag_receiver => Half<Receiver<Checked>>, b"DFreceiv");
+handle!(dataflag_receiver => Half<Rx>, b"DFrx");
 
 /// The state of one direction.
 #[repr(C)]
@@ -43,34 +42,6 @@ pub struct dataflag_info {
     pub abort_code: u32,
 }
 
-/// A sender or a receiver, and the detail that a status has no room for.
-pub(crate) struct Half<T> {
-    half: T,
-    abort_code: u8,
-}
-
-impl<T> Half<T> {
-    pub(crate) fn new(half: T) -> Self {
-        Self { half, abort_code: 0 }
-    }
-}
-
-/// Makes `call` on the half in `handle`, under the policy `wait`.
-unsafe fn drive<H: pointer::Handle<Value = Half<T>>, T, R>(
-    handle: *mut H,
-    wait: *const dataflag_wait,
-    call: impl FnOnce(&mut T, &mut Policy) -> core::result::Result<R, Error<Failure>>,
-) -> Result<R> {
-    // SAFETY: the caller keeps the header's rules.
-    let (value, mut wait) = unsafe { (pointer::value(handle)?, Policy::new(wait)?) };
-    call(&mut value.half, &mut wait).map_err(|error| {
-        if let Error::Broken { fault: Fault::PeerAborted(code), .. } = error {
-            value.abort_code = code;
-        }
-        wait.failure(error)
-    })
-}
-
 /// Sends one message, once a slot is free. `data` is free again on return. `wait` is optional.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_send(
@@ -82,7 +53,12 @@ pub unsafe extern "C" fn dataflag_send(
     // SAFETY: the caller keeps the header's rules.
     status(|| unsafe {
         let data = pointer::bytes(data, len)?;
-        drive(sender, wait, |tx, wait| tx.send(data, wait))
+        drive_sender(
+            sender,
+            wait,
+            #[inline(always)]
+            |tx, wait| tx.send(data, wait),
+        )
     })
 }
 
@@ -98,12 +74,52 @@ pub unsafe extern "C" fn dataflag_send_immediate(
     // SAFETY: the caller keeps the header's rules.
     status(|| unsafe {
         let data = pointer::bytes(data, len)?;
-        drive(sender, wait, |tx, wait| {
+        drive_sender(sender, wait, |tx, wait| {
             let mut slot = tx.reserve(data.len(), wait)?;
             slot.set_immediate(immediate)?;
             slot.write(data)?;
             slot.commit()
         })
+    })
+}
+
+/// A part of a message.
+#[repr(C)]
+pub struct dataflag_piece {
+    /// Its bytes.
+    pub data: *const c_void,
+    /// How many there are.
+    pub len: usize,
+}
+
+/// A [`dataflag_piece`] that has been checked.
+#[repr(transparent)]
+struct Piece(dataflag_piece);
+
+impl Deref for Piece {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the caller keeps the header's rules.
+        unsafe { pointer::bytes(self.0.data, self.0.len) }.unwrap_or_default()
+    }
+}
+
+/// Sends `count` pieces of any length, one after another, as one message. `wait` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dataflag_send_gather(
+    sender: *mut dataflag_sender,
+    pieces: *const dataflag_piece,
+    count: usize,
+    wait: *const dataflag_wait,
+) -> dataflag_status {
+    // SAFETY: the caller keeps the header's rules.
+    status(|| unsafe {
+        let pieces = pointer::array(pieces.cast::<Piece>(), count)?;
+        for Piece(piece) in pieces {
+            pointer::bytes(piece.data, piece.len)?;
+        }
+        drive_sender(sender, wait, |tx, wait| tx.send_vectored(pieces, wait))
     })
 }
 
@@ -114,14 +130,14 @@ pub unsafe extern "C" fn dataflag_flush(
     wait: *const dataflag_wait,
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe { drive(sender, wait, Sender::flush) })
+    status(|| unsafe { drive_sender(sender, wait, Tx::flush) })
 }
 
 /// Ends this direction. The peer gets every message, and then `DATAFLAG_ERROR_CLOSED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_close(sender: *mut dataflag_sender) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe { drive(sender, core::ptr::null(), |tx, _| tx.close()) })
+    status(|| unsafe { drive_sender(sender, core::ptr::null(), |tx, _| tx.close()) })
 }
 
 /// Ends the session in both directions, and tells the peer `code`.
@@ -131,7 +147,7 @@ pub unsafe extern "C" fn dataflag_sender_abort(
     code: u8,
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe { drive(sender, core::ptr::null(), |tx, _| tx.abort(code)) })
+    status(|| unsafe { drive_sender(sender, core::ptr::null(), |tx, _| tx.abort(code)) })
 }
 
 /// Like `dataflag_sender_abort`, for the task that receives.
@@ -141,7 +157,7 @@ pub unsafe extern "C" fn dataflag_receiver_abort(
     code: u8,
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe { drive(receiver, core::ptr::null(), |rx, _| rx.abort(code)) })
+    status(|| unsafe { drive_receiver(receiver, core::ptr::null(), |rx, _| rx.abort(code)) })
 }
 
 /// Consumes the next message into `buf`, and gives its length. `wait` is optional.
@@ -159,7 +175,7 @@ pub unsafe extern "C" fn dataflag_recv(
     // SAFETY: the caller keeps the header's rules.
     status(|| unsafe {
         let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
-        drive(receiver, wait, |rx, wait| {
+        drive_receiver(receiver, wait, |rx, wait| {
             let result = rx.recv(buf, wait);
             if let Ok(bytes) | Err(Error::TooLong { len: bytes, .. }) = result {
                 len.write(bytes);
@@ -183,7 +199,7 @@ pub unsafe extern "C" fn dataflag_recv_immediate(
     status(|| unsafe {
         let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
         let immediate = pointer::output(immediate)?;
-        drive(receiver, wait, |rx, wait| {
+        drive_receiver(receiver, wait, |rx, wait| {
             let refusal = Error::NoImmediate(rx.protocol());
             let mut message = rx.incoming(wait)?;
             immediate.write(message.immediate().ok_or(refusal)?);
@@ -210,7 +226,7 @@ pub unsafe extern "C" fn dataflag_read(
     // SAFETY: the caller keeps the header's rules.
     status(|| unsafe {
         let (buf, len) = (pointer::bytes_mut(buf, room)?, pointer::output(len)?);
-        len.write(drive(receiver, wait, |rx, wait| rx.read(buf, wait))?);
+        len.write(drive_receiver(receiver, wait, |rx, wait| rx.read(buf, wait))?);
         Ok(())
     })
 }
@@ -219,7 +235,7 @@ pub unsafe extern "C" fn dataflag_read(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_beat(receiver: *mut dataflag_receiver) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules.
-    status(|| unsafe { drive(receiver, core::ptr::null(), |rx, _| rx.beat()) })
+    status(|| unsafe { drive_receiver(receiver, core::ptr::null(), |rx, _| rx.beat()) })
 }
 
 /// Lets `fill` describe the half in `handle`, in the caller's `info`.
@@ -230,10 +246,8 @@ unsafe fn report<H: pointer::Handle<Value = Half<T>>, T>(
 ) -> dataflag_status {
     // SAFETY: the caller keeps the header's rules, and has set the size of `info`.
     status(|| unsafe {
-        let Half { half, abort_code } = pointer::value(handle)?;
-        pointer::check(info)?;
-        let struct_size = (*info).struct_size;
-        ensure(struct_size >= size_of::<dataflag_info>(), DATAFLAG_ERROR_STRUCT_SIZE)?;
+        let Half { half, abort_code, .. } = pointer::value(handle)?;
+        let struct_size = pointer::report_size(info)?;
         let abort_code = (*abort_code).into();
         let mut filled = dataflag_info { struct_size, abort_code, ..Default::default() };
         fill(half, &mut filled);
@@ -248,7 +262,7 @@ pub unsafe extern "C" fn dataflag_sender_info(
     sender: *mut dataflag_sender,
     info: *mut dataflag_info,
 ) -> dataflag_status {
-    let fill = |tx: &Sender<Checked>, info: &mut dataflag_info| {
+    let fill = |tx: &Tx, info: &mut dataflag_info| {
         info.protocol = protocol_code(tx.protocol());
         info.capacity = tx.capacity();
         info.messages = tx.sent();
@@ -264,7 +278,7 @@ pub unsafe extern "C" fn dataflag_receiver_info(
     receiver: *mut dataflag_receiver,
     info: *mut dataflag_info,
 ) -> dataflag_status {
-    let fill = |rx: &Receiver<Checked>, info: &mut dataflag_info| {
+    let fill = |rx: &Rx, info: &mut dataflag_info| {
         info.protocol = protocol_code(rx.protocol());
         info.capacity = rx.capacity();
         info.messages = rx.consumed();

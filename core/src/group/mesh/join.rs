@@ -145,6 +145,29 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
     /// Joins, passing the time as `wait` says. After a timeout it can be called again, but once it
     /// has given a group, the next takes a new [`Join`].
     pub fn join(&mut self, wait: &mut impl Wait) -> Result<Group<W, P, N>, Error<W::Error>> {
+        self.wait_for_votes(wait)?;
+        Ok(self.enter())
+    }
+
+    /// Like [`Join::join`], but puts the group in place, which spares the stack copies of it.
+    #[doc(hidden)]
+    pub fn join_into(
+        &mut self,
+        group: &mut Option<Group<W, P, N>>,
+        wait: &mut impl Wait,
+    ) -> Result<(), Error<W::Error>> {
+        self.wait_for_votes(wait)?;
+        self.enter_into(group);
+        Ok(())
+    }
+
+    /// Its own frame, so that the group does not lie on the stack during the handshakes.
+    #[inline(never)]
+    fn enter_into(&mut self, group: &mut Option<Group<W, P, N>>) {
+        *group = Some(self.enter());
+    }
+
+    fn wait_for_votes(&mut self, wait: &mut impl Wait) -> Result<(), Error<W::Error>> {
         if matches!(self.progress, Progress::Joined) {
             return Err(Argument::rule("this join has already given its group").into());
         }
@@ -169,7 +192,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
             }
             round = round.saturating_add(1);
         }
-        Ok(self.enter())
+        Ok(())
     }
 
     /// The ranks that this one still waits for: to meet it, or else to have met all the others.
@@ -262,6 +285,7 @@ impl<W: Window, P: Choice, const N: usize> Join<W, P, N> {
         Err(Error::Failed(failure))
     }
 
+    #[inline]
     fn enter(&mut self) -> Group<W, P, N> {
         let Header { rank, layout } = self.header;
         let extended = self.meetings.iter().all(|meeting| meeting.life() != Some(0));

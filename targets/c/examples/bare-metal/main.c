@@ -32,12 +32,10 @@ _Noreturn void start(void)
     for (uint32_t *to = _bss_start; to < _bss_end;)
         *to++ = 0;
 
-    const dataflag_window window = {
-        .struct_size = sizeof window,
-        .base = _window_start,
-        .size = (uintptr_t)_window_end - (uintptr_t)_window_start,
-    };
-    const dataflag_wait wait = {.struct_size = sizeof wait, .pause = spin};
+    /* Static, since the compiler would clear one on the stack with the C library's memset. */
+    static dataflag_window window = {.struct_size = sizeof window, .base = _window_start};
+    window.size = (uintptr_t)_window_end - (uintptr_t)_window_start;
+    static const dataflag_wait wait = {.struct_size = sizeof wait, .pause = spin};
     echo_log(dataflag_status_name(echo_serve(&window, &wait)));
     halt();
 }
