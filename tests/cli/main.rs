@@ -7,6 +7,7 @@ mod cards;
 mod conform;
 #[cfg(target_os = "linux")]
 mod faults;
+mod logs;
 #[cfg(target_os = "linux")]
 mod nccl_tests;
 mod neighbours;

@@ -6,7 +6,10 @@ use std::process::Command;
 
 /// Runs `dataflag COMMAND probe:Cortex-M4@ADDRESS ARGUMENTS` through `probe`.
 fn run(probe: &Probe, command: &str, address: u32, arguments: &str) -> Outcome {
-    let line = format!("{command} probe:Cortex-M4@{address:#x} {arguments}");
+    run_line(probe, format!("{command} probe:Cortex-M4@{address:#x} {arguments}"))
+}
+
+fn run_line(probe: &Probe, line: String) -> Outcome {
     let mut dataflag = Command::new(BINARY);
     let output = dataflag
         .args(line.split_whitespace())
@@ -109,6 +112,55 @@ fn peek_and_poke_move_words_and_report_bus_faults() {
         let text = run(probe, command, 0x3000_0000, arguments).gives(1, fault);
         assert_eq!(text.lines().count(), 1);
     }
+}
+
+#[test]
+fn it_never_guesses_an_access_port_that_may_not_be_memory() {
+    let board = Board::start();
+    let probe = &Probe::plug_in(&board.ram);
+    for chip in ["RP235x_riscv", "RaspberryPi4B"] {
+        run_line(probe, format!("poke probe:{chip}@{RAM:#x} 0 1")).gives(2, "with --ap");
+    }
+    probe.log().is_apb = true;
+    run(probe, "poke", RAM, "0 1").gives(1, "access port 0 leads to debug registers");
+    assert_eq!(probe.log().writes, 0);
+    run(probe, "peek", RAM, "--ap 0").ok();
+}
+
+#[test]
+fn it_takes_the_wires_and_a_users_own_chip() {
+    const CHIP: &str = "
+name: Mine
+variants:
+- name: Widget
+  cores:
+  - name: main
+    type: armv7em
+    core_access_options: !Arm
+      ap: !v1 0
+  memory_map:
+  - !Ram { range: { start: 0x21600000, end: 0x21600100 }, cores: [main] }
+  - !Ram { range: { start: 0x21600200, end: 0x21600280 }, cores: [main] }
+  - !Ram { range: { start: 0x21600100, end: 0x21600200 }, cores: [main] }
+  - !Ram { range: { start: 0x21600300, end: 0x21600400 }, cores: [main] }
+";
+    let board = Board::start();
+    let probe = &Probe::plug_in(&board.ram);
+    let description = board.folder.path().join("chip.yaml");
+    let peek = |chip: &str, offset: u32| {
+        let flags = format!("--wire swd --chip-description {}", description.display());
+        run_line(probe, format!("peek probe:{chip}@0x21600000 {offset} {flags}"))
+    };
+    peek("Widget", 0).gives(1, "cannot read");
+    std::fs::write(&description, "name: [").unwrap();
+    peek("Widget", 0).gives(2, "is no chip description");
+    std::fs::write(&description, CHIP).unwrap();
+    peek("Gadget", 0).gives(2, "describes no chip Gadget");
+    // The window spans the regions that adjoin, and no more.
+    peek("Widget", 0x27C).ok();
+    assert_ne!(peek("Widget", 0x280).code, 0);
+    run(probe, "peek", RAM, "--wire jtag").gives(1, "the probe cannot use JTAG");
+    assert_undisturbed(probe);
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub(crate) struct Log {
     pub(crate) writes: usize,
     /// The most words that it read, and wrote, after setting the address once.
     pub(crate) longest: [usize; 2],
+    /// Whether the access port says that it is on APB, as one to debug registers does.
+    pub(crate) is_apb: bool,
     /// The probe is pulled out once this many more packets have come.
     pub(crate) unplug_after: Option<usize>,
 }
@@ -167,6 +169,7 @@ impl Port {
             (0x04, Some(address)) => (self.address, self.burst) = (address, 0),
             (0x0C, _) => value = self.bus(data, ram, log),
             (0xF8, None) => value = 0xE00F_F003,
+            (0xFC, None) if log.is_apb => value = 0x2477_0002,
             (0xFC, None) => value = 0x2477_0011,
             _ => {}
         }

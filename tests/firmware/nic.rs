@@ -48,8 +48,12 @@ fn judge(capture: &Path) -> (usize, usize) {
 
 /// Passes `frames` through the firmware. Returns the example's report, and the file that it wrote.
 fn offload(ram: &Ram, frames: &[Vec<u8>]) -> (String, Vec<u8>) {
+    offload_file(ram, &pcap(frames))
+}
+
+fn offload_file(ram: &Ram, capture: &[u8]) -> (String, Vec<u8>) {
     let [input, output] = ["in.pcap", "out.pcap"].map(|name| ram.folder.path().join(name));
-    fs::write(&input, pcap(frames)).unwrap();
+    fs::write(&input, capture).unwrap();
     let example = Path::new(env!("CARGO_BIN_EXE_dataflag")).with_file_name("examples/nic_offload");
     let report = stdout(Command::new(example).args([&ram.path, &input, &output]));
     (report, fs::read(output).unwrap())
@@ -89,6 +93,26 @@ fn tcpdump_confirms_the_checksums_on_every_target() {
         let mut changes = pcap(&frames).into_iter().zip(output).filter(|(old, new)| old != new);
         assert!(changes.all(|(old, _)| [0xBA, 0xD1].contains(&old)), "only checksums change");
     }
+}
+
+#[test]
+fn a_frame_that_was_captured_with_its_fcs_gets_a_new_one() {
+    let ram = Ram::new();
+    let _board = ram.boot("thumbv7em", &image("thumbv7em", "nic"));
+    ram.await_greeting();
+    let plain = frame(UDP, &[], b"hello");
+    let (_, filled) = offload(&ram, std::slice::from_ref(&plain));
+
+    // Ethernet, with an FCS of two 16-bit words.
+    let input = with(pcap(&[[&plain[..], &[0; 4]].concat()]), 20, &0x2400_0001u32.to_le_bytes());
+    let (_, output) = offload_file(&ram, &input);
+    let (frame, fcs) = output[40..].split_last_chunk::<4>().unwrap();
+    assert_eq!(frame, &filled[40..]);
+    // gzip ends with the same CRC, and then the length.
+    fs::write(ram.folder.path().join("frame"), frame).unwrap();
+    let zipped =
+        Command::new("gzip").arg("-c").arg(ram.folder.path().join("frame")).output().unwrap();
+    assert_eq!(zipped.stdout.last_chunk::<8>().unwrap()[..4], *fcs);
 }
 
 #[test]

@@ -50,12 +50,24 @@ pub(crate) struct WindowArgs {
     /// Which debug probe, if there are several: VID:PID or VID:PID:SERIAL
     #[arg(long, value_name = "SELECTOR", help_heading = "Window")]
     probe: Option<String>,
-    /// The probe's access port [default: that of the chip's first core]
+    /// The probe's access port [default: that of the chip's first core, if it is a Cortex-M]
     #[arg(long, value_name = "N", value_parser = parse::size::<u64>, help_heading = "Window")]
     ap: Option<u64>,
     /// The probe's clock
     #[arg(long, value_name = "KHZ", value_parser = clap::value_parser!(u32).range(10..=1_000_000), help_heading = "Window")]
     speed: Option<u32>,
+    /// How the probe is wired to the chip [default: the probe's own choice]
+    #[arg(long, value_enum, help_heading = "Window")]
+    wire: Option<WireArg>,
+    /// Your own description of the chip, in probe-rs's YAML
+    #[arg(long, value_name = "FILE", help_heading = "Window")]
+    chip_description: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum WireArg {
+    Swd,
+    Jtag,
 }
 
 impl WindowArgs {
@@ -106,6 +118,11 @@ impl WindowArgs {
         options.probe = self.probe.clone();
         options.access_port = self.ap;
         options.speed_khz = self.speed;
+        options.wire = self.wire.map(|wire| match wire {
+            WireArg::Swd => dataflag::window::Wire::Swd,
+            WireArg::Jtag => dataflag::window::Wire::Jtag,
+        });
+        options.chip_description = self.chip_description.clone();
         options
     }
 
@@ -136,8 +153,12 @@ impl WindowArgs {
             return Ok((AnyWindow::File(memory_of(&address)?), None));
         }
         let tuned = self.probe.is_some() || self.ap.is_some() || self.speed.is_some();
+        let tuned = tuned || self.wire.is_some() || self.chip_description.is_some();
         if tuned && !self.specs().any(|spec| matches!(spec, Spec::Probe { .. })) {
-            bail!(Usage, "--probe, --ap and --speed need a probe:CHIP@ADDRESS window");
+            bail!(
+                Usage,
+                "--probe, --ap, --speed, --wire and --chip-description need a probe:CHIP@ADDRESS window"
+            );
         }
         let is_split = self.peer_window.is_some() || self.is_card();
         if self.write_only && !is_split {

@@ -58,7 +58,7 @@ pub use mapped::Mapped;
 pub use memory::DeviceMemory;
 pub(crate) use name_lock::{NameLock, folder_of};
 pub use net::Net;
-pub use open::OpenOptions;
+pub use open::{OpenOptions, Wire};
 #[cfg(feature = "probe")]
 pub use probe::Probe;
 pub use spec::Spec;

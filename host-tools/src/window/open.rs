@@ -1,7 +1,17 @@
 //! Which part of a window to open, and how.
 
 use crate::{Error, ErrorKind, Result};
-use std::fmt;
+use std::{fmt, path::PathBuf};
+
+/// The wires between a debug probe and its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wire {
+    /// Arm's Serial Wire Debug.
+    Swd,
+    /// JTAG.
+    Jtag,
+}
 
 /// Which part of a window to open, and how. The default is all of it, for reading and writing.
 ///
@@ -25,10 +35,14 @@ pub struct OpenOptions {
     pub interrupt: bool,
     /// Which debug probe, as `VID:PID` or `VID:PID:SERIAL`. By default, the only one.
     pub probe: Option<String>,
-    /// The probe's access port. By default, that of the chip's first core.
+    /// The probe's access port. By default that of the chip's first core, if that is a Cortex-M.
     pub access_port: Option<u64>,
     /// The probe's clock. By default it is left unchanged.
     pub speed_khz: Option<u32>,
+    /// Whether the probe uses SWD or JTAG. By default, its own choice.
+    pub wire: Option<Wire>,
+    /// A file in probe-rs's YAML that describes the chip, in place of the built-in descriptions.
+    pub chip_description: Option<PathBuf>,
 }
 
 impl OpenOptions {

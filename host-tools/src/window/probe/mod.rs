@@ -1,11 +1,11 @@
 //! A target's RAM behind a debug probe.
 
+mod chip;
 mod target;
 mod worker;
 
 use super::{Access, Guarantees, HostWindow, Listing, OpenOptions, Order, Window};
 use crate::{AccessError, Error, ErrorKind, Result};
-use probe_rs::config::{MemoryRegion, Registry, RegistryError};
 use probe_rs::probe::list::{Accessibility, Lister};
 use probe_rs::{Target, probe::DebugProbeSelector};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -34,8 +34,8 @@ pub struct Probe {
 fn locate(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usize)> {
     // Where the chip's RAM is known, a window ends with it unless the caller says otherwise.
     let first = address.saturating_add(part.offset);
-    let end = match target.memory_region_by_address(first) {
-        Some(MemoryRegion::Ram(ram)) if part.size.is_none() => ram.range.end,
+    let end = match chip::end_of_ram(target, first) {
+        Some(end) if part.size.is_none() => end,
         _ if address >> 32 == 0 => 1 << 32,
         _ => u64::MAX,
     };
@@ -45,19 +45,11 @@ fn locate(target: &Target, address: u64, part: &OpenOptions) -> Result<(u64, usi
 
 impl Probe {
     pub(super) fn open(chip: &str, address: u64, part: &OpenOptions) -> Result<Self> {
-        let target = match Registry::from_builtin_families().get_target_by_name(chip) {
-            Ok(target) => Ok(target),
-            Err(RegistryError::ChipNotUnique(_, names)) => {
-                Err(format!("{chip} could be any of {names}"))
-            }
-            Err(_) => {
-                Err(format!("probe-rs knows no chip {chip}; a core such as Cortex-M4 will do too"))
-            }
-        };
-        let target = target.map_err(Error::usage)?;
+        let target = chip::find(chip, part.chip_description.as_deref())?;
         let base = address;
         let (address, size) = locate(&target, base, part)?;
-        let worker = Worker::start(select(part.probe.as_deref())?, target.clone(), part)?;
+        let route = target::Route::new(target.clone(), part)?;
+        let worker = Worker::start(select(part.probe.as_deref())?, route)?;
         let worker = Arc::new(Mutex::new(worker));
         Ok(Self {
             worker,

@@ -1,13 +1,14 @@
 //! Reaching a target's memory through probe-rs, without resetting it.
 
+use super::chip;
+use crate::window::{OpenOptions, Wire};
 use crate::{Error, Result};
 use probe_rs::architecture::arm::{
-    ApV2Address, ArmError, DapError, FullyQualifiedApAddress, dp::DpAddress,
-    memory::ArmMemoryInterface, sequences::DefaultArmSequence,
+    ApAddress, ArmError, DapError, FullyQualifiedApAddress, memory::ArmMemoryInterface,
+    sequences::DefaultArmSequence,
 };
-use probe_rs::probe::{DebugProbeSelector, Probe, list::Lister};
+use probe_rs::probe::{DebugProbeError, DebugProbeSelector, Probe, WireProtocol, list::Lister};
 use probe_rs::{Core, MemoryInterface, Permissions, Target};
-use probe_rs_target::{ApAddress, CoreAccessOptions};
 use std::error::Error as StdError;
 use std::sync::mpsc::{Receiver, Sender};
 
@@ -22,54 +23,85 @@ pub(super) struct Job {
 /// The words that a job read, or why it failed.
 pub(super) type Answer = Result<Vec<u32>, String>;
 
-/// The access port to the chip's memory, if that lies behind an Arm debug port.
-pub(super) fn memory_port(
-    target: &Target,
-    chosen: Option<u64>,
-) -> Result<Option<FullyQualifiedApAddress>> {
-    let (port, debug_port) = match &target.default_core().core_access_options {
-        CoreAccessOptions::Arm(core) => {
-            (Some(&core.ap), core.targetsel.map_or(DpAddress::Default, DpAddress::Multidrop))
-        }
-        CoreAccessOptions::Riscv(core) => (core.mem_ap.as_ref(), DpAddress::Default),
-        CoreAccessOptions::Xtensa(_) => (None, DpAddress::Default),
-    };
-    Ok(match port {
-        None if chosen.is_some() => {
-            return Err(Error::usage("this chip has no access ports to choose from"));
-        }
-        None => None,
-        Some(&ApAddress::V1(number)) => {
-            let number = chosen.map_or(Ok(number), u8::try_from);
-            let number =
-                number.map_err(|_| Error::usage("this chip's access ports go up to 255"))?;
-            Some(FullyQualifiedApAddress::v1_with_dp(debug_port, number))
-        }
-        Some(&ApAddress::V2(base)) => {
-            let base = ApV2Address::new(chosen.unwrap_or(base));
-            Some(FullyQualifiedApAddress::v2_with_dp(debug_port, base))
-        }
-    })
+/// The way from a probe to a chip's memory.
+pub(super) struct Route {
+    target: Target,
+    /// The access port, if the memory lies behind an Arm debug port, and whether the user chose it.
+    port: Option<FullyQualifiedApAddress>,
+    is_chosen: bool,
+    wire: Option<WireProtocol>,
+    pub speed_khz: Option<u32>,
 }
 
 /// An error and its causes, in one line.
-fn describe(error: &(dyn StdError + 'static)) -> String {
+pub(super) fn describe(error: &(dyn StdError + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     let mut parts: Vec<_> = chain.map(|error| error.to_string().replace('\n', " ")).collect();
     parts.dedup_by(|cause, outer| outer.contains(cause.as_str()));
     parts.iter().map(|part| part.trim().trim_end_matches('.')).collect::<Vec<_>>().join(": ")
 }
 
-pub(super) fn open(selector: &DebugProbeSelector, speed: Option<u32>) -> Result<Probe, String> {
-    let mut probe = Lister::new().open(selector.clone()).map_err(|error| {
-        let advice = "check the cable and probe-rs's udev rules, and close other debuggers";
-        format!("cannot open probe {selector}: {}; {advice}", describe(&error))
-    })?;
-    if let Some(speed) = speed {
-        let refused = |error| format!("the probe cannot run at {speed} kHz: {}", describe(&error));
-        probe.set_speed(speed).map_err(refused)?;
+impl Route {
+    pub(super) fn new(target: Target, options: &OpenOptions) -> Result<Self> {
+        let port = chip::memory_port(&target, options)?;
+        let wire = match (options.wire, &port) {
+            (Some(Wire::Swd), None) => {
+                return Err(Error::usage(format!("{} has no SWD, only JTAG", target.name)));
+            }
+            (Some(Wire::Swd), _) => Some(WireProtocol::Swd),
+            (Some(Wire::Jtag), _) => Some(WireProtocol::Jtag),
+            (None, _) => None,
+        };
+        let is_chosen = options.access_port.is_some();
+        Ok(Self { target, port, is_chosen, wire, speed_khz: options.speed_khz })
     }
-    Ok(probe)
+
+    pub(super) fn open(&self, selector: &DebugProbeSelector) -> Result<Probe, String> {
+        let mut probe = Lister::new().open(selector.clone()).map_err(|error| {
+            let advice = "check the cable and probe-rs's udev rules, and close other debuggers";
+            format!("cannot open probe {selector}: {}; {advice}", describe(&error))
+        })?;
+        if let Some(wire) = self.wire {
+            let refused = |error| format!("the probe cannot use {wire}: {}", describe(&error));
+            probe.select_protocol(wire).map_err(refused)?;
+        }
+        if let Some(speed) = self.speed_khz {
+            let refused =
+                |error| format!("the probe cannot run at {speed} kHz: {}", describe(&error));
+            probe.set_speed(speed).map_err(refused)?;
+        }
+        Ok(probe)
+    }
+
+    /// Connects to the wire and, on JTAG, selects the core's TAP. A session does so by itself.
+    fn attach(&self, probe: &mut Probe) -> Result<(), probe_rs::Error> {
+        let chain = self.target.jtag.as_ref().and_then(|jtag| jtag.scan_chain.as_deref());
+        if let (Some(chain), Some(jtag)) = (chain, probe.try_as_jtag_probe()) {
+            jtag.set_expected_scan_chain(chain)?;
+        }
+        probe.attach_to_unspecified()?;
+        let tap = chip::jtag_tap(&self.target);
+        if probe.protocol() != Some(WireProtocol::Jtag) {
+            return Ok(());
+        }
+        match probe.try_as_jtag_probe() {
+            Some(jtag) => {
+                jtag.scan_chain()?;
+                Ok(jtag.select_target(tap)?)
+            }
+            // Such a probe runs JTAG by itself, and knows only the first TAP.
+            None if tap == 0 => Ok(()),
+            None => {
+                Err(DebugProbeError::Other(format!("this probe cannot select TAP {tap}")).into())
+            }
+        }
+    }
+}
+
+/// Whether the identification register of an access port says that its bus is APB, which by custom
+/// holds debug registers and no memory.
+fn is_apb(identification: u32) -> bool {
+    matches!(identification & 0xF, 2 | 6)
 }
 
 /// The probe thread's ends of the channels.
@@ -80,29 +112,36 @@ pub(super) struct Server {
 
 impl Server {
     /// Connects to the target, and runs jobs until one fails or the channel closes.
-    pub(super) fn connect_and_serve(
-        &self,
-        mut probe: Probe,
-        target: Target,
-        port: Option<FullyQualifiedApAddress>,
-    ) -> Result<(), String> {
+    pub(super) fn connect_and_serve(&self, mut probe: Probe, route: Route) -> Result<(), String> {
         let unreachable = |error: &(dyn StdError + 'static)| {
             let advice = "check its power and wiring, or try a lower speed";
             format!("cannot reach the target: {}; {advice}", describe(error))
         };
-        let Some(port) = port else {
+        let Some(port) = &route.port else {
             // Other targets are reached through a session, which halts a core to begin and end.
             let mut session =
-                probe.attach(target, Permissions::new()).map_err(|e| unreachable(&e))?;
+                probe.attach(route.target, Permissions::new()).map_err(|e| unreachable(&e))?;
             let mut core = session.core(0).map_err(|error| unreachable(&error))?;
             return self.serve(&mut core);
         };
         // The debug port alone halts nothing. Some vendors' own sequences reset the chip.
-        probe.attach_to_unspecified().map_err(|error| unreachable(&error))?;
+        route.attach(&mut probe).map_err(|error| unreachable(&error))?;
         let interface = probe.try_into_arm_debug_interface(DefaultArmSequence::create());
         let mut interface = interface.map_err(|(_, error)| unreachable(&error))?;
         interface.select_debug_port(port.dp()).map_err(|error| unreachable(&error))?;
-        let mut memory = interface.memory_interface(&port).map_err(|error| {
+        // The chip may not be the one that was named.
+        if !route.is_chosen {
+            let register = if matches!(port.ap(), ApAddress::V1(_)) { 0xFC } else { 0xDFC };
+            let read = interface.read_raw_ap_register(port, register);
+            if is_apb(read.map_err(|error| unreachable(&error))?) {
+                let advice = "choose the one to memory with --ap: `probe-rs info` lists them";
+                return Err(format!(
+                    "access port {} leads to debug registers; {advice}",
+                    port.ap()
+                ));
+            }
+        }
+        let mut memory = interface.memory_interface(port).map_err(|error| {
             let why = describe(&error);
             format!("access port {} leads to no memory: {why}; choose another", port.ap())
         })?;

@@ -3,10 +3,10 @@
 //! Some of probe-rs's drivers wait for ever, or panic, when their probe goes away. On a thread of
 //! its own, either becomes an error.
 
-use super::target::{Answer, Job, Server, memory_port, open};
-use crate::{AccessError, Error, Result, window::OpenOptions};
+use super::target::{Answer, Job, Route, Server};
+use crate::{AccessError, Error, Result};
 use dataflag_core::window::queue::{Queue, Sink};
-use probe_rs::{Target, probe::DebugProbeSelector};
+use probe_rs::probe::DebugProbeSelector;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{mem, thread, time::Duration};
 
@@ -34,19 +34,14 @@ struct Thread {
 }
 
 impl Worker {
-    pub(super) fn start(
-        probe: DebugProbeSelector,
-        target: Target,
-        options: &OpenOptions,
-    ) -> Result<Self> {
-        let port = memory_port(&target, options.access_port)?;
+    pub(super) fn start(probe: DebugProbeSelector, route: Route) -> Result<Self> {
         let (jobs, requests) = mpsc::channel();
         let (replies, answers) = mpsc::channel();
-        let speed = options.speed_khz;
+        let speed = route.speed_khz;
         let spawned = thread::Builder::new().name("probe".into()).spawn(move || {
             let server = Server { requests, replies };
             if let Err(reason) =
-                open(&probe, speed).and_then(|probe| server.connect_and_serve(probe, target, port))
+                route.open(&probe).and_then(|probe| server.connect_and_serve(probe, route))
             {
                 // Whoever asked may have given up.
                 let _ = server.replies.send(Err(reason));
