@@ -54,6 +54,9 @@
 //! println!("{}", Inspector::new(ports[0].clone()).image()?);
 //! # Ok::<(), dataflag::Error>(())
 //! ```
+//!
+//! This fabric has no clock. Two others do, and a [`FabricSpec`] describes both: a [`Model`] predicts
+//! times in virtual time, and an [`Emulated`] window slows a real link.
 
 mod cache;
 mod counts;
@@ -65,6 +68,7 @@ mod profile;
 mod queue;
 mod rng;
 mod state;
+mod timed;
 mod trace;
 mod traffic;
 mod trial;
@@ -74,4 +78,5 @@ pub use error::PortError;
 pub use fabric::Fabric;
 pub use port::{Hooks, Port};
 pub use profile::{Mishap, Profile};
+pub use timed::{Emulated, FabricSpec, Model, Node, Topology};
 pub use trial::{Outcome, Trial};
