@@ -12,9 +12,9 @@ fn the_demo_shows_every_protocol_and_cleans_up() {
     let dir = Dir::new();
     let table = dir.run("demo").ok();
     for protocol in PROTOCOLS {
-        let row =
-            table.lines().find(|row| row.starts_with(&format!("{protocol} "))).expect(protocol);
-        assert!(row.ends_with(" 0"), "{row}");
+        let rows = table.lines().filter(|row| row.starts_with(&format!("{protocol} ")));
+        // One on the file, and one through the emulated fabric.
+        assert_eq!(rows.filter(|row| row.ends_with(" 0")).count(), 2, "{protocol} in {table}");
     }
     assert!(table.contains("93.8%"), "{table}");
     assert_eq!(dir.names(), [""; 0]);

@@ -30,6 +30,24 @@ fn riscv64gc() {
 }
 
 #[test]
+fn it_answers_through_an_emulated_fabric() {
+    let ram = Ram::new();
+    let _board = ram.boot("thumbv7em", &image("thumbv7em", "echo"));
+    ram.await_greeting();
+    let cases = [
+        (Protocol::LINE, "--fabric=pcie4,latency=2ms"),
+        (Protocol::Signal, "--fabric=latency=1ms,fence=1ms"),
+        (Protocol::Sentinel, "--fabric=latency=2ms,order=none"),
+    ];
+    for (protocol, fabric) in cases {
+        ram.init(protocol);
+        let flags = ["--json", "--timeout=60", "-n20", "--bytes=1000", fabric];
+        let report: serde_json::Value = stdout(&mut ram.dataflag("ping", &flags)).parse().unwrap();
+        assert!(report["wrong"] == 0 && report["min_us"].as_f64() > Some(1900.0), "{report}");
+    }
+}
+
+#[test]
 fn the_launcher_prints_a_ping_that_works() {
     let ram = Ram::new();
     let mut run = Command::new(repository().join("targets/firmware/run"));

@@ -10,8 +10,6 @@ use dataflag::window::{Guarantees, Order};
 use serde_json::json;
 
 const ATOMICS: [usize; 9] = [1, 4, 8, 16, 32, 64, 128, 256, 512];
-const MISHAPS: [(&str, Mishap); 2] =
-    [("lost-write", Mishap::LostWrite), ("flipped-bit", Mishap::FlippedBit)];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +26,7 @@ pub(crate) struct Args {
     #[arg(long)]
     force: bool,
     /// Break the guarantees too, to see which protocols notice: lost-write or flipped-bit
-    #[arg(long, value_name = "MISHAP", value_parser = |text: &str| parse::name(text, &MISHAPS))]
+    #[arg(long, value_name = "MISHAP", value_parser = parse::mishap)]
     inject: Option<Mishap>,
     /// What every choice of the fabric follows from
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse::size::<u64>)]
@@ -142,7 +140,7 @@ fn report(args: &Args, cells: &[Cell]) -> Result<()> {
     };
     outcome.failure.iter().flat_map(|failure| failure.lines()).for_each(output::say);
     let Trial { protocol, guarantees, seed, messages, .. } = cell.trial;
-    let mishap = MISHAPS.iter().find(|(_, mishap)| Some(*mishap) == args.inject);
+    let mishap = parse::MISHAPS.iter().find(|(_, mishap)| Some(*mishap) == args.inject);
     let replay = format!(
         "dataflag check --protocol {protocol} --atomic {} --order {} --seed {seed} -n {messages}{}{}",
         guarantees.atomic(),

@@ -2,6 +2,7 @@
 
 use crate::capture::{Capture, CaptureArgs, Direction};
 use crate::error::fail;
+use crate::fabric::{self, FabricArgs};
 use crate::window::{GuaranteeArgs, WindowArgs};
 use crate::{card::Wanted, doorbell, parse};
 use anyhow::Result;
@@ -60,6 +61,8 @@ pub(crate) struct EndArgs {
     pub window: WindowArgs,
     #[command(flatten)]
     pub guarantees: GuaranteeArgs,
+    #[command(flatten)]
+    pub fabric: FabricArgs,
     /// Whether this end has had a session here. A header that is not valid is then being rewritten.
     #[arg(skip)]
     pub has_served: bool,
@@ -96,8 +99,9 @@ impl EndArgs {
         if self.force_unsound {
             options = options.configure(dataflag::Config::force_unsound);
         }
+        let fabric = self.fabric.fabric.map(|spec| fabric::with_guarantees(spec, &self.guarantees));
         if let Some(path) = self.window.whole_file() {
-            let guarantees = self.guarantees.of_file();
+            let guarantees = fabric.map_or(self.guarantees.of_file(), |fabric| fabric.guarantees);
             options.clone().configure(|config| config.guarantees(guarantees)).create(path)?;
         }
         let (window, peer) = match self.window.address()? {
@@ -110,6 +114,18 @@ impl EndArgs {
             if let Some(peer) = peer.as_ref().filter(|_| !self.window.write_only) {
                 self.window.await_peer_header(peer, Some(side.other()), self.timeout)?;
             }
+        }
+        if let Some(fabric) = &fabric {
+            let (window, peer) = fabric::wrap(window, peer, side, fabric)?;
+            let mut attaching = match peer {
+                Some(peer) => options.attach_split(window.clone(), peer, side)?,
+                None => options.attach(window.clone(), side)?,
+            };
+            let (tx, rx) = waiter.wait(|| attaching.connect())?;
+            self.fabric.inject(&window)?;
+            // The halves must be the last to hold the fabric, so that it drains before they unlock.
+            drop((attaching, window));
+            return session.run(tx, rx, waiter);
         }
         let inbound = self.guarantees.over(window.guarantees());
         let outbound = self.guarantees.over(peer.as_ref().unwrap_or(&window).guarantees());

@@ -13,6 +13,7 @@ mod debug;
 mod doorbell;
 mod end;
 mod error;
+mod fabric;
 mod files;
 #[cfg(feature = "cuda")]
 mod gpu;

@@ -1,6 +1,6 @@
 //! Sizes, times and names, as users write them.
 
-use dataflag::{Side, WaitPolicy, window::Order};
+use dataflag::{Side, WaitPolicy, sim::Mishap, window::Order};
 use std::time::Duration;
 
 /// Splits text into its leading decimal number and its unit, in lower case.
@@ -81,6 +81,14 @@ pub(crate) fn name<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Stri
 
 pub(crate) fn order(text: &str) -> Result<Order, String> {
     name(text, &Order::ALL.map(|order| (order.name(), order)))
+}
+
+/// The mishaps that a user can inject, by name.
+pub(crate) const MISHAPS: [(&str, Mishap); 2] =
+    [("lost-write", Mishap::LostWrite), ("flipped-bit", Mishap::FlippedBit)];
+
+pub(crate) fn mishap(text: &str) -> Result<Mishap, String> {
+    name(text, &MISHAPS)
 }
 
 pub(crate) fn side(text: &str) -> Result<Side, String> {

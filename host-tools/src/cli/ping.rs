@@ -112,6 +112,7 @@ fn ping_gpu(gpu: usize, args: &PingArgs, waiter: &Waiter) -> Result<()> {
     let refused = [
         ("--side b", end.side == Some(Side::B)),
         ("--force-unsound", end.force_unsound),
+        ("--fabric", end.fabric.fabric.is_some()),
         ("--offset", end.window.offset.is_some()),
         ("--size", end.window.size.is_some()),
         ("--peer-window", end.window.peer_window.is_some()),

@@ -3,6 +3,7 @@
 mod chart;
 mod results;
 mod row;
+mod savings;
 mod table;
 
 use crate::error::bail;
@@ -11,6 +12,7 @@ use anyhow::Result;
 use chart::{Line, Point};
 use results::read;
 use row::Row;
+use savings::Saving;
 use std::{path::Path, path::PathBuf};
 
 /// The most lines that a legend can tell apart.
@@ -20,6 +22,9 @@ const MAX_LINES: usize = 24;
 /// changes it with the size.
 const PROTOCOL: usize = 1;
 const ALGO: usize = 6;
+
+const NOTHING: &str = "nothing to plot: no result has both a size and a time (sim: gives only counts without --fabric)";
+const MODELLED: &str = " (modelled)";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -42,7 +47,8 @@ impl Row {
         let root = self.root.0.filter(|&root| root >= 0.0).map(|root| format!("root {root}"));
         let redop = if self.redop == "none" { "" } else { &self.redop };
         let [ranks, root] = [ranks, root].map(Option::unwrap_or_default);
-        [&self.op, &self.protocol, &ranks, &self.element, redop, &root, &self.algo]
+        let op = self.op.clone() + if self.modelled { MODELLED } else { "" };
+        [&op, &self.protocol, &ranks, &self.element, redop, &root, &self.algo]
             .map(|text: &str| shown(text, 32))
     }
 }
@@ -53,11 +59,48 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         bail!(Usage, "-o {} would overwrite results", output.display());
     }
     args.output.as_deref().map_or(Ok(()), outfile::check)?;
+    let files = args.results.iter().map(|path| Ok((path.as_path(), read(path)?)));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    let rows = || files.iter().flat_map(|(_, rows)| rows);
+    let mark = if rows().all(|row| row.modelled) { MODELLED } else { "" };
+    let title = args.title.as_deref().map(|title| shown(title, 100) + mark);
+    let is_ablation = rows().all(|row| row.op == "ablation");
+    let svg = if is_ablation { draw_savings(rows(), title)? } else { draw_times(&files, title)? };
+    let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
+    outfile::write(path, svg.as_bytes())
+}
+
+/// What each protocol saves in `bench ablation`, with a line for each size of group.
+fn draw_savings<'a>(rows: impl Iterator<Item = &'a Row>, title: Option<String>) -> Result<String> {
+    let mut lines: Vec<(String, Vec<Saving>)> = Vec::new();
+    for row in rows {
+        let saving = || {
+            Some(Saving { size: row.size.0?, percent: row.saved_percent.0?, us: row.saved_us.0? })
+        };
+        let Some(saving) = saving().filter(Saving::is_sane) else { continue };
+        let [_, protocol, ranks, ..] = row.traits();
+        let label = format!("{protocol}, {ranks}");
+        match lines.iter().position(|line| line.0 == label) {
+            Some(index) => lines[index].1.push(saving),
+            None if lines.len() == MAX_LINES => {
+                bail!(Usage, "a plot can have at most {MAX_LINES} lines")
+            }
+            None => lines.push((label, vec![saving])),
+        }
+    }
+    if lines.is_empty() {
+        bail!(Io, "{NOTHING}");
+    }
+    let default = || format!("Dispatch against fence, barrier and flag{MODELLED}");
+    savings::draw(&title.unwrap_or_else(default), lines)
+}
+
+/// Latency and bandwidth against size.
+fn draw_times(files: &[(&Path, Vec<Row>)], title: Option<String>) -> Result<String> {
     // Each line's traits, the file that it is from, and its points.
     let mut lines: Vec<([String; 7], &Path, Vec<Point>)> = Vec::new();
     let mut left_out = Vec::new();
-    for path in &args.results {
-        let rows = read(path)?;
+    for &(path, ref rows) in files {
         let point = |row: &Row| Point::new(row.size.0?, row.time_us.0, row.algbw.0);
         if let Some(first) = rows.iter().position(|row| point(row).is_none()) {
             let count = rows.iter().filter(|row| point(row).is_none()).count();
@@ -68,7 +111,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                 first + 1
             ));
         }
-        for row in &rows {
+        for row in rows {
             let Some(point) = point(row) else { continue };
             let traits = row.traits();
             match lines.iter_mut().find(|line| line.0[..ALGO] == traits[..ALGO] && line.1 == path) {
@@ -86,7 +129,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     }
     if lines.is_empty() {
-        bail!(Io, "nothing to plot: no result has both a size and a time (sim: gives only counts)");
+        bail!(Io, "{NOTHING}");
     }
     left_out.iter().for_each(output::say);
 
@@ -97,7 +140,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         picked.map(|index| traits[index].as_str()).collect::<Vec<_>>().join(", ")
     };
     let common = || words(first, &|index| shared(index) && !matches!(index, PROTOCOL | ALGO));
-    let title = args.title.as_deref().map_or_else(common, |title| shown(title, 100));
+    let title = title.unwrap_or_else(common);
     let line = |(traits, path, points): &([String; 7], &Path, Vec<Point>)| {
         let mut label = words(traits, &|index| index == PROTOCOL || !shared(index));
         if lines.iter().filter(|line| line.0 == *traits).count() > 1 {
@@ -108,9 +151,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
         Line { label, points: points.clone() }
     };
-    let svg = chart::draw(&title, lines.iter().map(line).collect())?;
-    let Some(path) = &args.output else { return Ok(output::out!("{}", svg.trim_end())?) };
-    outfile::write(path, svg.as_bytes())
+    chart::draw(&title, lines.iter().map(line).collect())
 }
 
 /// At most `len` characters of `text`, with those that XML cannot hold spelled out.

@@ -2,10 +2,11 @@
 
 use super::{memory, nccl::NeutralArgs};
 use crate::error::{bail, usage};
-use crate::{measure::record::Effort, parse, ranks::RankArgs, window::GuaranteeArgs};
+use crate::{fabric, measure::record::Effort, parse, ranks::RankArgs, window::GuaranteeArgs};
 use anyhow::Result;
 use dataflag::Protocol;
 use dataflag::group::{Algorithm, Launch, Reduction, Type};
+use dataflag::sim::FabricSpec;
 use dataflag::window::{Guarantees, Spec};
 use std::{path::PathBuf, time::Duration};
 
@@ -14,7 +15,7 @@ const MAX_SIZE: u64 = 4 << 30;
 const MAX_SIZES: usize = 10_000;
 
 const OPS: &str = "pingpong sendrecv all_reduce all_gather reduce_scatter alltoall alltoallv \
-                   broadcast reduce gather scatter barrier moe";
+                   broadcast reduce gather scatter barrier moe ablation";
 
 fn op(text: &str) -> Result<&'static str, String> {
     parse::name(text, &OPS.split(' ').map(|op| (op, op)).collect::<Vec<_>>())
@@ -29,7 +30,7 @@ fn timeout(text: &str) -> Result<Duration, String> {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// pingpong, sendrecv, all_reduce, all_gather, reduce_scatter, alltoall, alltoallv, broadcast,
-    /// reduce, gather, scatter, barrier or moe
+    /// reduce, gather, scatter, barrier, moe, or ablation for UBEP's ablation on a model
     #[arg(value_parser = op)]
     pub op: &'static str,
     /// The smallest size [default: 8]
@@ -80,12 +81,20 @@ pub(crate) struct Args {
     pub moe: MoeArgs,
     #[command(flatten)]
     pub gpu: GpuArgs,
-    /// A file to make, net:HOST:PORT, cuda:N, or sim: for counts in place of times [default: a temporary file]
+    /// A file to make, net:HOST:PORT, cuda:N, or sim: for counts, and with --fabric modelled times [default: a temporary file]
     #[arg(long, help_heading = "Window")]
     pub window: Option<Spec>,
     /// libfabric's provider for net:, such as tcp, verbs, efa or cxi [default: the best]
     #[arg(long, value_name = "NAME", help_heading = "Window")]
     pub provider: Option<String>,
+    /// pcie4, pcie5, nvlink, rdma or ubep, KEY=VALUE pairs, or both, as in pcie4,latency=2us. The
+    /// keys are latency, bandwidth, packet, header, per-write, fence, topology, spine-latency and
+    /// uplink. Without sim:, pingpong goes through it in real time
+    #[arg(long, help_heading = "Fabric")]
+    fabric: Option<FabricSpec>,
+    /// Model every protocol and algorithm, and show the fastest at each size
+    #[arg(long, requires = "fabric", help_heading = "Fabric")]
+    pub crossovers: bool,
     #[command(flatten)]
     pub guarantees: GuaranteeArgs,
     #[command(flatten)]
@@ -188,11 +197,12 @@ impl Args {
         matches!(self.window, Some(Spec::Net(_)))
     }
 
-    /// The guarantees of the window, with what the user overrides.
+    /// The guarantees of the fabric or the window, with what the user overrides.
     pub(crate) fn stated(&self) -> Guarantees {
-        match self.is_networked() {
-            true => self.guarantees.over(dataflag::window::net::GUARANTEES),
-            false => self.guarantees.of_file(),
+        match self.fabric() {
+            Some(fabric) => fabric.guarantees,
+            None if self.is_networked() => self.guarantees.over(dataflag::window::net::GUARANTEES),
+            None => self.guarantees.of_file(),
         }
     }
 
@@ -248,9 +258,12 @@ impl Args {
         guarantees: Guarantees,
         others: &[&str],
     ) -> Result<Vec<Protocol>> {
-        let mut protocols =
-            if self.protocol.is_empty() { vec![Protocol::Auto] } else { Vec::new() };
-        for name in self.protocol.iter().map(|name| name.trim()) {
+        let default =
+            self.protocol.is_empty().then_some(if self.crossovers { "all" } else { "auto" });
+        // The view of crossovers compares with `auto`.
+        let auto = self.crossovers.then_some("auto");
+        let mut protocols = Vec::new();
+        for name in self.protocol.iter().map(|name| name.trim()).chain(default).chain(auto) {
             if parse::same_name(name, "all") {
                 protocols.extend(
                     Protocol::ALL.iter().filter(|protocol| protocol.check(guarantees).is_ok()),
@@ -274,6 +287,38 @@ impl Args {
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
-        self.window == Some(Spec::Sim)
+        self.window == Some(Spec::Sim) || self.op == "ablation"
+    }
+
+    pub(crate) fn is_modelled(&self) -> bool {
+        self.is_simulated() && self.fabric().is_some()
+    }
+
+    /// The fabric, with the guarantees that the user overrides.
+    pub(crate) fn fabric(&self) -> Option<FabricSpec> {
+        let default = || (self.op == "ablation").then(|| "ubep".parse().expect("it is a preset"));
+        self.fabric.or_else(default).map(|spec| fabric::with_guarantees(spec, &self.guarantees))
+    }
+
+    /// Refuses a fabric where it cannot be used.
+    pub(crate) fn check_fabric(&self) -> Result<()> {
+        let op = self.op;
+        let is_file = matches!(self.window, None | Some(Spec::Path(_)));
+        if op == "ablation" && !matches!(self.window, None | Some(Spec::Sim)) {
+            bail!(Usage, "ablation runs only on --window sim:");
+        }
+        if self.crossovers && matches!(op, "moe" | "ablation") {
+            bail!(Usage, "--crossovers takes pingpong or a collective, not {op}");
+        }
+        if self.crossovers && !self.is_simulated() {
+            bail!(Usage, "--crossovers needs --window sim:");
+        }
+        if self.fabric.is_some() && !self.is_simulated() && !(op == "pingpong" && is_file) {
+            bail!(Usage, "--fabric needs --window sim:, except for pingpong on a file");
+        }
+        if self.fabric.is_some() && self.names("floor") {
+            bail!(Usage, "floor does not run on a fabric");
+        }
+        Ok(())
     }
 }

@@ -1,15 +1,18 @@
 //! `dataflag bench` for collectives: measured as in nccl-tests, and with every iteration checked.
 
 use super::args::{Args, OrAll};
+use super::crossovers;
 use super::data::{self, Case};
-use super::driver::{self, Place};
-use super::groups::{Groups, SIMULATED_TIMEOUT, bytes_put, network_note, over_all_ranks};
+use super::driver::{self, Place, Report};
+use super::groups::{Groups, SimulatedRank, bytes_put, network_note, over_all_ranks};
 use super::table::{Row, Table};
+use super::world::World;
 use crate::error::bail;
 use crate::measure::{latencies::Latencies, record::Effort, record::Record};
-use dataflag::Result;
-use dataflag::group::{Algorithm, Buffers, Group, Op, Reduction, Type, local};
+use dataflag::group::{Algorithm, Buffers, Group, Op, Reduction, Type};
 use dataflag::window::{HostWindow, Mapped, Net};
+use dataflag::{Protocol, Result};
+use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 /// The most bytes of one buffer, and the most iterations, between two checks.
@@ -38,10 +41,20 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
 
     driver::run(args, &|path| groups.create(path), &|place, report| {
         let effort = args.effort();
+        let has_no_times = args.is_simulated() && !args.is_modelled();
         let setting = report.setting(args, groups.guarantees);
+        if args.crossovers {
+            return cases.iter().try_for_each(|case| {
+                report.print(format!("# {op} of {}: {setting}", case.element))?;
+                report.print_fabric(args)?;
+                groups.slot_note().map_or(Ok(()), |note| report.print(format!("# {note}")))?;
+                compare(Sweep { groups: &groups, index: 0, case, sizes: &sizes, effort }, report)
+            });
+        }
         for (index, protocol) in groups.protocols.iter().enumerate() {
-            let mut table = Table::new(flags.wire || args.is_simulated(), effort.check);
+            let mut table = Table::new(flags.wire || has_no_times, effort.check);
             report.print(format!("# {op} with {protocol}, algo {}: {setting}", flags.algo))?;
+            report.print_fabric(args)?;
             let mut met = None;
             if let Place::Net(member) = place {
                 report.print(network_note(met.insert(groups.meet(member, index)?)))?;
@@ -49,7 +62,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
             let Case { algorithm, .. } = cases[0];
             let here = met.as_ref().map(|group| group.resolve(algorithm, op, 0));
             let runs = here.unwrap_or(algorithm.resolve(op, 0, ranks));
-            for note in notes(&cases[0], runs, args.is_simulated()) {
+            for note in notes(&cases[0], runs, has_no_times).chain(groups.slot_note()) {
                 report.print(format!("# {note}"))?;
             }
             report.print(table.heading())?;
@@ -60,7 +73,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
             for case in &cases {
                 let sweep = Sweep { groups: &groups, index, case, sizes: &sizes, effort };
                 match place {
-                    Place::Simulated => sweep.simulate(&mut show)?,
+                    Place::Simulated => sweep.simulate(true, &mut show)?,
                     Place::Net(_) => {
                         met.iter_mut().try_for_each(|group| sweep.measure_net(group, &mut show))?;
                     }
@@ -77,8 +90,38 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     })
 }
 
+/// Models `sweep` with each protocol and each algorithm, and shows the fastest.
+fn compare(sweep: Sweep<'_>, report: &mut Report) -> Result<()> {
+    let Case { op, ranks, algorithm: asked, .. } = *sweep.case;
+    let records = |index, algorithm| -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        let case = &Case { algorithm, ..*sweep.case };
+        Sweep { index, case, ..sweep }.simulate(false, &mut |row| {
+            records.push(row.out_of_place);
+            Ok(())
+        })?;
+        Ok(records)
+    };
+    let mut algorithms = Algorithm::ALL.to_vec();
+    algorithms.retain(|&algorithm| match asked {
+        Algorithm::Auto => algorithm.resolve(op, 0, ranks) == algorithm,
+        _ => algorithm == asked,
+    });
+    let mut choices = Vec::new();
+    let mut auto = Vec::new();
+    for (index, &protocol) in sweep.groups.protocols.iter().enumerate() {
+        if protocol == Protocol::Auto {
+            auto = records(index, Algorithm::Auto)?;
+        }
+        for &algorithm in &algorithms {
+            choices.push(records(index, algorithm)?);
+        }
+    }
+    crossovers::show(report, &choices, &auto)
+}
+
 /// Comments that explain what may surprise in the table.
-fn notes(case: &Case, runs: Algorithm, simulated: bool) -> impl Iterator<Item = String> {
+fn notes(case: &Case, runs: Algorithm, has_no_times: bool) -> impl Iterator<Item = String> {
     let Case { algorithm, ranks, .. } = *case;
     let alone = match case.bus_factor() {
         0.0 => {
@@ -90,12 +133,14 @@ fn notes(case: &Case, runs: Algorithm, simulated: bool) -> impl Iterator<Item = 
         (algorithm != Algorithm::Auto && runs != algorithm)
             .then(|| format!("Here {algorithm} is the same as {runs}, which is what runs.")),
         (ranks == 1).then(|| alone.into()),
-        simulated.then(|| "The simulated fabric gives counts, not times.".into()),
+        has_no_times
+            .then(|| "The simulated fabric gives counts, not times. --fabric adds them.".into()),
     ];
     notes.into_iter().flatten()
 }
 
 /// One case at each size, on group `index`.
+#[derive(Clone, Copy)]
 struct Sweep<'a> {
     groups: &'a Groups,
     index: usize,
@@ -149,7 +194,7 @@ impl Sweep<'_> {
             let mut all = vec![0; own.len() * ranks];
             group.gather(Buffers::new(&own, &mut all), 0)?;
             let runs = group.resolve(algorithm, op, self.case.size(size));
-            rows.push(self.row(size, runs, &all, [0; 2]));
+            rows.push(self.row(size, runs, &all));
         }
         Ok(rows)
     }
@@ -169,40 +214,60 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// Counts and checks every size on the simulated fabric.
-    fn simulate(&self, show: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let (mut ranks, meters) = self.groups.simulated(self.index)?;
+    /// Counts and checks every size on the simulated fabric, and times it if that is a model.
+    fn simulate(&self, in_place_too: bool, show: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let (mut ranks, world) = self.groups.simulated(self.index)?;
         for &size in self.sizes {
-            let results = local::run(ranks.iter_mut().zip(&meters).map(async |(group, meter)| {
-                let mut counts = Vec::new();
-                let mut wrong = [0; 2];
-                for in_place in [true, false] {
-                    let mut work = data::work(self.case, group.rank(), size, in_place, 1);
-                    for iteration in 0..self.effort.rounds(1)[1] {
-                        work.prepare(0, iteration);
-                        let before = group.payload_sent();
-                        meter.reset();
-                        group.start(work.collective(0), &mut { SIMULATED_TIMEOUT }).await?;
-                        counts =
-                            [vec![group.payload_sent() - before], meter.reset().bytes].concat();
-                        if self.effort.check {
-                            wrong[usize::from(in_place)] += work.wrong(0, iteration);
-                        }
-                    }
-                }
-                Ok((counts, wrong))
-            }));
-            let (counts, wrong): (Vec<_>, Vec<_>) = results.into_iter().collect::<Result<_>>()?;
-            let wrong = [0, 1].map(|place| wrong.iter().map(|wrong| wrong[place]).sum());
-            let runs = ranks[0].resolve(self.case.algorithm, self.case.op, self.case.size(size));
-            show(self.row(size, runs, &counts.concat(), wrong))?;
+            let mut run = |in_place| self.simulate_size(&mut ranks, &world, size, in_place);
+            let in_place = in_place_too.then(|| run(true)).transpose()?;
+            show(Row { in_place: in_place.map(|row| row.out_of_place), ..run(false)? })?;
         }
         Ok(())
     }
 
+    /// Runs one size on all `ranks`. The row has the result as that out of place.
+    fn simulate_size(
+        &self,
+        ranks: &mut [SimulatedRank],
+        world: &World,
+        size: usize,
+        in_place: bool,
+    ) -> Result<Row> {
+        let wrong = Cell::new(0);
+        // When the last rank ended each iteration.
+        let ends_us = RefCell::new(Vec::new());
+        let counts =
+            world.run(ranks.iter_mut().zip(&world.meters).map(async |(group, meter)| {
+                let rank = group.rank();
+                let mut work = data::work(self.case, rank, size, in_place, 1);
+                let mut counts = Vec::new();
+                for iteration in 0..self.effort.rounds(1)[1] {
+                    work.prepare(0, iteration);
+                    let before = group.payload_sent();
+                    meter.reset();
+                    group.start(work.collective(0), &mut world.wait(rank)).await?;
+                    counts = [vec![group.payload_sent() - before], meter.reset().bytes].concat();
+                    if self.effort.check {
+                        wrong.set(wrong.get() + work.wrong(0, iteration));
+                    }
+                    if let Some(now) = world.now_us(rank) {
+                        let mut ends_us = ends_us.borrow_mut();
+                        match ends_us.get_mut(iteration) {
+                            Some(end) => *end = now.max(*end),
+                            None => ends_us.push(now),
+                        }
+                    }
+                }
+                Ok(counts)
+            }))?;
+        let runs = ranks[0].resolve(self.case.algorithm, self.case.op, self.case.size(size));
+        let row = self.row(size, runs, &counts.concat());
+        let record = Record { wrong: wrong.get(), ..row.out_of_place };
+        Ok(Row { out_of_place: record.modelled(&ends_us.take(), self.case.bus_factor()), ..row })
+    }
+
     /// A row without times. For each rank, `counts` has its payload and then its bytes to each rank.
-    /// `wrong` has the wrong elements out of place and in place.
-    fn row(&self, size: usize, runs: Algorithm, counts: &[u64], wrong: [u64; 2]) -> Row {
+    fn row(&self, size: usize, runs: Algorithm, counts: &[u64]) -> Row {
         let case = self.case;
         let Case { op, ranks, .. } = *case;
         let between = |from: usize, to: usize| counts[from * (ranks + 1) + 1 + to];
@@ -215,8 +280,8 @@ impl Sweep<'_> {
             ..Record::new(op.name(), self.groups.protocols[self.index].name(), case.size(size))
         };
         Row {
-            in_place: Some(Record { wrong: wrong[1], ..record.clone() }),
-            out_of_place: Record { wrong: wrong[0], ..record },
+            in_place: Some(record.clone()),
+            out_of_place: record,
             count: case.count(size),
             element: case.element.name(),
             redop: if op.reduces() { case.reduction.name() } else { "none" },

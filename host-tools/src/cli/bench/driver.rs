@@ -93,6 +93,22 @@ impl Report {
         self.wrong += wrong;
     }
 
+    /// Counts wrong values of runs whose results are not kept.
+    pub(super) fn add_wrong(&mut self, wrong: u64) {
+        self.wrong += wrong;
+    }
+
+    /// Prints the fabric if there is one, and whether its times are modelled.
+    pub(super) fn print_fabric(&self, args: &Args) -> Result<()> {
+        let Some(fabric) = args.fabric() else { return Ok(()) };
+        let how = if args.is_modelled() { "Modelled, not measured," } else { "In real time" };
+        self.print(format!("# {how} on the fabric {fabric}"))?;
+        match fabric.guesses().join(", ") {
+            guesses if guesses.is_empty() => Ok(()),
+            guesses => self.print(format!("# Of these, the preset guesses: {guesses}")),
+        }
+    }
+
     /// What a group's ranks run on, in words.
     pub(super) fn setting(&self, args: &Args, guarantees: Guarantees) -> String {
         let Machine { cpu, cores } = &self.machine;
@@ -107,11 +123,12 @@ impl Report {
     /// Writes the JSON that was asked for, and fails if any value was wrong.
     pub(super) fn finish(self, args: &Args) -> anyhow::Result<()> {
         let window = match &args.window {
+            _ if args.is_simulated() => Spec::Sim.to_string(),
             None | Some(Spec::Path(_)) => "file".into(),
             Some(other) => other.to_string(),
         };
         let Machine { cpu, cores } = self.machine;
-        let document = json!({
+        let mut document = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "machine": { "cpu": cpu, "cores": cores, "arch": consts::ARCH, "os": consts::OS },
             "settings": {
@@ -122,6 +139,11 @@ impl Report {
             },
             "results": self.results,
         });
+        if let Some(fabric) = args.fabric() {
+            document["modelled"] = json!(args.is_modelled());
+            document["settings"]["fabric"] = json!(fabric.to_string());
+            document["settings"]["guesses"] = json!(fabric.guesses());
+        }
         if let Some(path) = &args.output_file {
             outfile::write(path, format!("{document:#}\n").as_bytes())?;
         }

@@ -189,7 +189,7 @@ pub(super) fn run(gpu: usize, args: &Args) -> Result<()> {
         for record in records.map_err(|error| explained(error.into()))? {
             if op.is_pingpong() {
                 if results.is_empty() {
-                    report.print(table::pingpong_heading(&on))?;
+                    report.print(format!("# pingpong on {on}\n{}", table::PINGPONG_HEADING))?;
                 }
                 report.print(table::pingpong_row(&record))?;
             }

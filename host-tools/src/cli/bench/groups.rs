@@ -1,24 +1,24 @@
 //! The groups that collectives and expert layers are measured on.
 
 use super::meter::{Meter, SlotMap};
+use super::world::{Simulated, World};
 use super::{args::Args, driver::Member, driver::Windows};
 use crate::{error::bail, measure::record::Record};
-use dataflag::core::{group as core_group, wait::Polls};
+use dataflag::core::group as core_group;
 use dataflag::group::{Buffers, Group, Layout, Options, Reduction, local};
 use dataflag::window::{Guarantees, HostWindow, Mapped, Net, Window, net};
-use dataflag::{Config, Protocol, Result, sim};
+use dataflag::{Config, Protocol, Result, sim::FabricSpec};
 use std::path::Path;
 
-/// How long a simulated rank waits.
-pub(super) const SIMULATED_TIMEOUT: Polls = Polls(10_000_000);
-
 /// A rank on the simulated fabric.
-pub(super) type SimulatedRank = core_group::Group<Meter<sim::Port>>;
+pub(super) type SimulatedRank = core_group::Group<Meter<Simulated>>;
 
 /// Groups that differ only in their protocols, side by side in one file.
 pub(super) struct Groups {
     options: Options,
     pub guarantees: Guarantees,
+    /// What a simulated group is modelled on.
+    fabric: Option<FabricSpec>,
     pub protocols: Vec<Protocol>,
     pub ranks: usize,
     /// The size of one more window, of zeros, that follows the groups in the file.
@@ -28,6 +28,11 @@ pub(super) struct Groups {
 impl Groups {
     /// The groups that `args` ask for. `others` are further names that `--protocol` may have.
     pub(super) fn new(args: &Args, others: &[&str]) -> anyhow::Result<Self> {
+        Self::of(args.ranks(), args, others)
+    }
+
+    /// Like [`Groups::new`], with this many `ranks`.
+    pub(super) fn of(ranks: usize, args: &Args, others: &[&str]) -> anyhow::Result<Self> {
         let guarantees = args.stated();
         let mut options = Options::new();
         // Ranks that share a host keep the guarantees of memory, unless the user states others.
@@ -38,13 +43,32 @@ impl Groups {
         let options = args.slot_size.into_iter().fold(options, Options::slot_size);
         let options = args.timeout.into_iter().fold(options, Options::timeout);
         let protocols = args.protocols(guarantees, others)?;
-        let ranks = args.ranks();
         if ranks > Layout::MAX_RANKS {
             bail!(Usage, "a group has at most {} ranks, not {ranks}", Layout::MAX_RANKS);
         }
-        let groups = Self { options, guarantees, protocols, ranks, spare: None };
+        let groups =
+            Self { options, guarantees, fabric: args.fabric(), protocols, ranks, spare: None };
         groups.layouts().try_for_each(|layout| layout.check()).map_err(dataflag::Error::from)?;
         Ok(groups)
+    }
+
+    pub(super) fn set_slots(&mut self, slots: usize, slot_size: usize) -> Result<()> {
+        self.options = self.options.clone().slots(slots).slot_size(slot_size);
+        Ok(self.layouts().try_for_each(|layout| layout.check())?)
+    }
+
+    /// A comment for a model on which waiting for a slot's latency costs long data over 5%.
+    pub(super) fn slot_note(&self) -> Option<String> {
+        let fabric = self.fabric.filter(|fabric| fabric.bandwidth.is_finite())?;
+        let link = self.layouts().next()?.link;
+        let in_flight = fabric.latency.as_secs_f64() * fabric.bandwidth;
+        (in_flight * 20.0 > link.slot_size as f64).then(|| {
+            format!(
+                "Long data goes in {} slots of {} B, and a link holds {in_flight:.0} B in flight. A \
+                 larger --slot-size is faster.",
+                link.slots, link.slot_size
+            )
+        })
     }
 
     fn layout(&self, index: usize) -> Layout {
@@ -86,22 +110,17 @@ impl Groups {
         self.meter(window.clone(), SlotMap::of(&self.layout(index)))
     }
 
-    /// Each rank's port on a new simulated fabric of `size` bytes.
-    pub(super) fn ports(&self, size: usize, map: &SlotMap) -> Vec<Meter<sim::Port>> {
-        let fabric = sim::Fabric::new(1, size);
-        let port = |_| self.meter(fabric.port(sim::Profile::new(self.guarantees)), map.clone());
-        (0..self.ranks).map(port).collect()
+    /// A new simulated fabric, with an inbox for each rank.
+    pub(super) fn world(&self, map: &SlotMap) -> Result<World> {
+        World::new(self.ranks, map, self.guarantees, self.fabric.as_ref())
     }
 
-    /// Every rank of group `index` on the simulated fabric, and their ports.
-    pub(super) fn simulated(
-        &self,
-        index: usize,
-    ) -> Result<(Vec<SimulatedRank>, Vec<Meter<sim::Port>>)> {
+    /// Every rank of group `index`, and the simulated fabric that they have joined on.
+    pub(super) fn simulated(&self, index: usize) -> Result<(Vec<SimulatedRank>, World)> {
         let layout = self.layout(index);
-        let ports = self.ports(layout.window_size(), &SlotMap::of(&layout));
-        core_group::format(&ports[0], &layout)?;
-        Ok((local::join(ports.clone(), Config::new())?, ports))
+        let world = self.world(&SlotMap::of(&layout))?;
+        core_group::format(&world.meters[0], &layout)?;
+        Ok((local::join(world.meters.clone(), Config::new())?, world))
     }
 }
 

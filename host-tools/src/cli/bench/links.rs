@@ -1,9 +1,11 @@
 //! Several links in one file. They are measured in turns, so that all meet the same machine.
 
 use super::driver::{Member, Windows};
+use super::modelled;
 use crate::measure::player::{Contender, Player};
 use crate::measure::{channel::Duplex, with_protocol};
 use crate::measure::{floor::Floor, latencies::Latencies, record::Record, simulated};
+use dataflag::sim::{Emulated, FabricSpec};
 use dataflag::{Backoff, Options, Protocol, Result, Side, window::Guarantees};
 use std::{path::Path, time::Duration};
 
@@ -15,6 +17,8 @@ pub(super) struct Links {
     /// Their geometry.
     pub options: Options,
     pub guarantees: Guarantees,
+    /// What their writes pass through: in real time on a file, and in virtual time if simulated.
+    pub fabric: Option<FabricSpec>,
     pub timeout: Option<Duration>,
     /// `None` stands for the [`Floor`].
     pub protocols: Vec<Option<Protocol>>,
@@ -46,18 +50,27 @@ impl Links {
         })
     }
 
-    /// Attaches to every link in the file. Rank 0 is side `a`.
+    /// Attaches to every link in the file whose protocol is sound. Rank 0 is side `a`.
     pub(super) fn attach(&self, path: &Path, rank: usize) -> Result<Ends<'_>> {
         let side = if rank == 0 { Side::A } else { Side::B };
-        let mut ends: Vec<Box<dyn Contender>> = Vec::new();
+        let mut ends: Vec<(Option<Protocol>, Box<dyn Contender>)> = Vec::new();
         for (window, protocol) in self.windows().open(path)?.into_iter().zip(&self.protocols) {
-            ends.push(match *protocol {
-                Some(protocol) => with_protocol!(protocol, P => {
+            if protocol.is_some_and(|protocol| protocol.check(self.guarantees).is_err()) {
+                continue;
+            }
+            let end: Box<dyn Contender> = match (*protocol, &self.fabric) {
+                (Some(protocol), Some(fabric)) => {
+                    let window = Emulated::new(window, rank, fabric)?;
+                    let (tx, rx) = self.options(protocol).attach(window, side)?.connect()?;
+                    Box::new(Duplex(tx, rx))
+                }
+                (Some(protocol), None) => with_protocol!(protocol, P => {
                     let (tx, rx) = self.options(protocol).attach_as::<_, P>(window, side)?.connect()?;
                     Box::new(Duplex(tx, rx))
                 }),
-                None => Box::new(Floor::new(window, side, Backoff::new(self.timeout))),
-            });
+                (None, _) => Box::new(Floor::new(window, side, Backoff::new(self.timeout))),
+            };
+            ends.push((*protocol, end));
         }
         Ok(Ends { links: self, side, ends })
     }
@@ -67,21 +80,30 @@ impl Links {
         // The listener is side `b`, and rank 0 still leads, since it prints.
         let (plays, attaches) =
             if member.rank == 0 { (Side::A, Side::B) } else { (Side::B, Side::A) };
-        let connect = |&protocol| -> Result<Box<dyn Contender>> {
+        let connect = |&protocol| -> Result<(_, Box<dyn Contender>)> {
             let (tx, rx) = self.options(protocol).connect(member.address, attaches)?;
-            Ok(Box::new(Duplex(tx, rx)))
+            Ok((Some(protocol), Box::new(Duplex(tx, rx))))
         };
         let ends = self.protocols.iter().flatten().map(connect).collect::<Result<_>>()?;
         Ok(Ends { links: self, side: plays, ends })
     }
 
-    /// Counts and checks `rounds` messages of `size` bytes on the simulated fabric.
-    pub(super) fn simulate(
+    /// Like [`Links::simulate`], with times if there is a fabric.
+    pub(super) fn model(
         &self,
         protocol: Option<Protocol>,
         size: usize,
         rounds: usize,
     ) -> Result<Record> {
+        let Some((fabric, known)) = self.fabric.zip(protocol) else {
+            return self.simulate(protocol, size, rounds);
+        };
+        let counted = self.simulate(protocol, size, 1)?;
+        modelled::pingpong(&fabric, &self.options(known).layout(), rounds, counted)
+    }
+
+    /// Counts and checks `rounds` messages of `size` bytes on the simulated fabric.
+    fn simulate(&self, protocol: Option<Protocol>, size: usize, rounds: usize) -> Result<Record> {
         let Some(protocol) = protocol else {
             let wire_bytes = size.next_multiple_of(4) as u64 + 4;
             return Ok(Record { wire_bytes, ..Record::new("pingpong", "floor", size) });
@@ -96,7 +118,7 @@ impl Links {
 pub(super) struct Ends<'a> {
     links: &'a Links,
     side: Side,
-    ends: Vec<Box<dyn Contender>>,
+    ends: Vec<(Option<Protocol>, Box<dyn Contender>)>,
 }
 
 impl Ends<'_> {
@@ -136,9 +158,9 @@ impl Ends<'_> {
         play: impl Fn(&mut dyn Contender, &mut Player, u64, &mut Latencies) -> Result<u64>,
     ) -> Result<Vec<Record>> {
         let mut player = Player::new(size);
-        let mut tallies: Vec<_> = (self.ends.iter_mut().zip(&self.links.protocols))
-            .filter(|(_, protocol)| protocol.is_some() || size <= Floor::CAPACITY)
-            .map(|(end, &protocol)| (end, protocol, Latencies::new(operations), 0))
+        let mut tallies: Vec<_> = (self.ends.iter_mut())
+            .filter(|(protocol, _)| protocol.is_some() || size <= Floor::CAPACITY)
+            .map(|(protocol, end)| (end, *protocol, Latencies::new(operations), 0))
             .collect();
         for turn in 0..turns {
             for (end, _, times, wrong) in &mut tallies {

@@ -5,6 +5,7 @@
 
 mod args;
 mod collective;
+mod crossovers;
 mod data;
 pub(crate) mod demo;
 mod driver;
@@ -16,10 +17,12 @@ mod groups;
 mod links;
 mod memory;
 mod meter;
+mod modelled;
 mod moe;
 mod nccl;
 mod pingpong;
 mod table;
+mod world;
 
 pub(crate) use args::Args;
 
@@ -31,6 +34,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         outfile::check_not_among(path, &args.window)?;
         outfile::check(path)?;
     }
+    args.check_fabric()?;
     match (&args.window, args.op) {
         #[cfg(feature = "cuda")]
         (Some(Spec::Cuda(_)), "moe") => moe::run(args),
@@ -44,6 +48,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Err(crate::error::usage("--blocks and --in-kernel need --window cuda:N").into())
         }
         (_, "pingpong") => pingpong::run(args),
+        (_, "ablation") => moe::ablation::run(args),
         (_, "moe") => moe::run(args),
         _ => collective::run(args),
     }

@@ -1,12 +1,14 @@
 //! `dataflag bench moe`: expert dispatch and combine, against a stop-and-wait baseline.
 
+pub(super) mod ablation;
 mod baseline;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod layer;
 mod measure;
+mod simulated;
 
-use super::driver::{self, Place};
+use super::driver;
 use super::{args::Args, args::MoeArgs, groups::Groups, table::shown};
 use crate::error::{bail, usage};
 use dataflag::{Protocol, group::Type};
@@ -57,7 +59,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
             "# {tokens} tokens a rank of {hidden} {element}, top-{top_k} of {experts} experts, \
              skew {skew}: a rank gets {least} to {most} rows."
         ))?;
-        report.print(if matches!(place, Place::Simulated) { COUNTS } else { TIMES })?;
+        report.print_fabric(args)?;
+        groups.slot_note().map_or(Ok(()), |note| report.print(format!("# {note}")))?;
+        report.print(if args.is_simulated() && !args.is_modelled() { COUNTS } else { TIMES })?;
         if !fenced {
             report.print("# (stop-and-wait is left out: it needs a fence, and there is none.)")?;
         }

@@ -1,8 +1,18 @@
 //! `dataflag bench pingpong`.
 
 use super::driver::{self, Place};
-use super::{args::Args, links::Links, table};
+use super::{args::Args, crossovers, links::Links, table};
 use crate::{end::LayoutArgs, error::bail, measure::floor::Floor};
+use dataflag::{Protocol, sim::FabricSpec};
+
+/// How many round trips of `size` bytes take about a fifth of a second on `fabric`, in real time.
+fn rounds_on(fabric: &FabricSpec, size: usize) -> usize {
+    /// About what an emulated window itself takes for a message, and for each byte, in seconds.
+    const OVERHEAD: [f64; 2] = [5e-6, 1e-8];
+    let fixed = (fabric.latency + fabric.fence + 2 * fabric.per_write).as_secs_f64() + OVERHEAD[0];
+    let one_way = fixed + size as f64 * (1.0 / fabric.bandwidth + OVERHEAD[1]);
+    ((0.1 / one_way) as usize).max(3)
+}
 
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     if args.ranks() != 2 {
@@ -25,7 +35,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let options =
         LayoutArgs { protocol: None, slots: args.slots, slot_size: args.slot_size }.options();
     options.layout().check().map_err(dataflag::Error::from)?;
-    let links = Links { options, guarantees, timeout: args.timeout, protocols };
+    let links =
+        Links { options, guarantees, fabric: args.fabric(), timeout: args.timeout, protocols };
 
     driver::run(args, &|path| links.create(path), &|place, report| {
         let mut ends = match place {
@@ -38,13 +49,24 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
             Place::Net(member) => format!("net:{}", member.address),
             Place::Simulated => "the simulated fabric".into(),
         };
-        report.print(table::pingpong_heading(&format!("{on}; {guarantees}")))?;
+        report.print(format!("# pingpong on {on}; {guarantees}"))?;
+        report.print_fabric(args)?;
+        let simulate = |protocol, size| links.model(protocol, size, args.effort().rounds(4)[1]);
+        if args.crossovers {
+            let sweep = |protocol| sizes.iter().map(|&size| simulate(protocol, size)).collect();
+            let choices: Vec<_> =
+                links.protocols.iter().copied().map(sweep).collect::<dataflag::Result<_>>()?;
+            report.print("# Times are half a round trip.")?;
+            return crossovers::show(report, &choices, &sweep(Some(Protocol::Auto))?);
+        }
+        report.print(table::PINGPONG_HEADING)?;
         for &size in &sizes {
-            let rounds = args.effort().rounds(((128 << 20) / size.max(1)).clamp(20, 50_000));
-            let simulate = |&protocol| links.simulate(protocol, size, args.effort().rounds(4)[1]);
+            let usual = ((128 << 20) / size.max(1)).clamp(20, 50_000);
+            let rounds =
+                args.effort().rounds(links.fabric.map_or(usual, |fabric| rounds_on(&fabric, size)));
             let records = match &mut ends {
                 Some(ends) => ends.pingpong(size, rounds),
-                None => links.protocols.iter().map(simulate).collect(),
+                None => links.protocols.iter().map(|&protocol| simulate(protocol, size)).collect(),
             };
             for record in records? {
                 report.print(table::pingpong_row(&record))?;

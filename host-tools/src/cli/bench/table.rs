@@ -3,15 +3,10 @@
 
 use crate::measure::record::Record;
 
-/// The heading of a ping-pong that ran `on` this.
-pub(super) fn pingpong_heading(on: &str) -> String {
-    format!(
-        "# pingpong on {on}
+pub(super) const PINGPONG_HEADING: &str = "\
 # Times are half a round trip. Every byte is checked in the timed loop.
 #       size  protocol               time        p50        p99    algbw        wire  #wrong
-#        (B)                         (us)       (us)       (us)   (GB/s)         (B)"
-    )
-}
+#        (B)                         (us)       (us)       (us)   (GB/s)         (B)";
 
 pub(super) fn pingpong_row(record: &Record) -> String {
     let Record { size, protocol, wire_bytes, wrong, .. } = record;

@@ -19,7 +19,8 @@ impl Effort {
     }
 }
 
-/// One measurement, with the keys of the JSON output. Simulated ones have no times or rates.
+/// One measurement, with the keys of the JSON output. Those of the hostile fabric have no times or
+/// rates.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Record {
     pub op: &'static str,
@@ -42,6 +43,9 @@ pub(crate) struct Record {
     pub wire_bytes: u64,
     /// How many bytes or elements were wrong.
     pub wrong: u64,
+    /// Whether the times are a model's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub modelled: bool,
 }
 
 impl Record {
@@ -51,6 +55,19 @@ impl Record {
         record.payload_bytes = size as u64;
         record.wire_bytes = size as u64;
         record
+    }
+
+    /// Fills in the times of operations on a model that ran back to back from time 0, and ended at
+    /// `ends_us`. Without any, there is no model, and it stays as it is.
+    pub(crate) fn modelled(self, ends_us: &[f64], bus_factor: f64) -> Self {
+        let Some(last) = ends_us.last() else { return self };
+        let starts = std::iter::once(&0.0).chain(ends_us);
+        let mut times: Vec<_> =
+            ends_us.iter().zip(starts).map(|(end, start)| end - start).collect();
+        times.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+        let times_us = [last / times.len() as f64, percentile(50), percentile(99)];
+        Self { modelled: true, ..self }.timed(times_us, bus_factor)
     }
 
     /// Fills in the mean, median and 99th percentile, and the rates that follow from them.

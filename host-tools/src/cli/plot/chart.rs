@@ -5,7 +5,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 const PANEL: (u32, u32) = (480, 380);
-const FONT: &str = "sans-serif";
+pub(super) const FONT: &str = "sans-serif";
 
 /// Colours that most people can tell apart. Later lines use them again, with hollow marks.
 const COLOURS: [RGBColor; 9] = [
@@ -19,6 +19,8 @@ const COLOURS: [RGBColor; 9] = [
     RGBColor(140, 140, 140),
     RGBColor(0, 0, 0),
 ];
+
+pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 /// One measurement, on the scales of the axes.
 #[derive(Clone, Copy, Debug)]
@@ -50,9 +52,19 @@ pub(super) fn draw(title: &str, mut lines: Vec<Line>) -> Result<String> {
     lines
         .iter_mut()
         .for_each(|line| line.points.sort_by(|a, b| a.log2_size.total_cmp(&b.log2_size)));
-    let longest = lines.iter().map(|line| line.label.chars().count()).max().unwrap_or(0);
+    let labels: Vec<_> = lines.iter().map(|line| line.label.as_str()).collect();
+    page(title, &labels, |area, is_left| panel(area, &lines, is_left))
+}
+
+/// An SVG document with two panels and a legend. `panel` is told whether it draws the left one.
+pub(super) fn page(
+    title: &str,
+    labels: &[&str],
+    panel: impl Fn(&Area<'_>, bool) -> Result<()>,
+) -> Result<String> {
+    let longest = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0);
     let size =
-        (2 * PANEL.0 + 60 + 7 * longest as u32, PANEL.1.max(18 * lines.len() as u32 + 30) + 40);
+        (2 * PANEL.0 + 60 + 7 * longest as u32, PANEL.1.max(18 * labels.len() as u32 + 30) + 40);
     let mut svg = String::new();
     {
         let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
@@ -60,31 +72,31 @@ pub(super) fn draw(title: &str, mut lines: Vec<Line>) -> Result<String> {
         page.draw(&Text::new(title, (16, 12), (FONT, 22)))?;
         let (panels, legend) = page.margin(40, 0, 0, 0).split_horizontally(2 * PANEL.0);
         let (left, right) = panels.split_horizontally(PANEL.0);
-        panel(&left, &lines, true)?;
-        panel(&right, &lines, false)?;
-        for (index, line) in lines.iter().enumerate() {
+        panel(&left, true)?;
+        panel(&right, false)?;
+        for (index, &label) in labels.iter().enumerate() {
             let y = 20 + 18 * index as i32;
             legend.draw(&PathElement::new([(4, y), (30, y)], colour(index).stroke_width(2)))?;
             legend.draw(&mark(index, (17, y)))?;
-            legend.draw(&Text::new(line.label.as_str(), (36, y - 5), (FONT, 15)))?;
+            legend.draw(&Text::new(label, (36, y - 5), (FONT, 15)))?;
         }
         page.present()?;
     }
     Ok(svg)
 }
 
-fn colour(index: usize) -> RGBColor {
+pub(super) fn colour(index: usize) -> RGBColor {
     COLOURS[index % COLOURS.len()]
 }
 
-fn mark<C>(index: usize, at: C) -> Circle<C, i32> {
+pub(super) fn mark<C>(index: usize, at: C) -> Circle<C, i32> {
     match index / COLOURS.len() {
         0 => Circle::new(at, 3, colour(index).filled()),
         round => Circle::new(at, 2 + 2 * round as i32, colour(index).stroke_width(1)),
     }
 }
 
-fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, lines: &[Line], latency: bool) -> Result<()> {
+fn panel(area: &Area<'_>, lines: &[Line], latency: bool) -> Result<()> {
     let place =
         |point: &Point| (point.log2_size, if latency { point.log10_time } else { point.bandwidth });
     let bounds = |value: fn((f64, f64)) -> f64| {
@@ -122,12 +134,12 @@ fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, lines: &[Line], latency: boo
 }
 
 /// Two to this `power`, as `64`, `4K` or `1M`.
-fn bytes(power: f64) -> String {
+pub(super) fn bytes(power: f64) -> String {
     let unit = ((power / 10.0) as usize).min(4);
     number((power - 10.0 * unit as f64).exp2()) + ["", "K", "M", "G", "T"][unit]
 }
 
 /// A tick's value, without the noise of binary fractions.
-fn number(value: f64) -> String {
+pub(super) fn number(value: f64) -> String {
     format!("{value:.7}").trim_end_matches('0').trim_end_matches('.').into()
 }

@@ -42,8 +42,13 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
     }
     let text = String::from_utf8_lossy(&bytes);
     let text = text.trim_start_matches('\u{FEFF}');
-    let rows = if text.trim_start().starts_with('{') { from_json(text) } else { table::read(text) };
+    let rows = if text.trim_start().starts_with('{') { from_json(text) } else { from_table(text) };
     rows.with_context(|| format!("{} holds no results of bench or nccl-tests", path.display()))
+}
+
+fn from_table(text: &str) -> Result<Vec<Row>> {
+    let modelled = text.lines().any(|line| line.starts_with("# Modelled"));
+    Ok(table::read(text)?.into_iter().map(|row| Row { modelled, ..row }).collect())
 }
 
 fn from_json(text: &str) -> Result<Vec<Row>> {

@@ -25,6 +25,10 @@ pub(super) struct Row {
     pub size: Number,
     pub time_us: Number,
     pub algbw: Number,
+    pub modelled: bool,
+    /// What `bench ablation` saves against its baseline.
+    pub saved_us: Number,
+    pub saved_percent: Number,
     /// Where nccl-tests has the time.
     pub out_of_place: Option<NcclTime>,
 }

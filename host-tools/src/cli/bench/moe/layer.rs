@@ -170,9 +170,9 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
         group.combine(self.routing, &self.weights, width, &self.origins, &self.rows, &mut self.out)
     }
 
-    /// How many origins, and elements of rows and results, are wrong after `iteration`.
-    pub(super) fn wrong(&self, iteration: usize) -> u64 {
-        let Model { hidden, top_k, .. } = self.choices.model;
+    /// How many origins, and elements of rows, are wrong after the dispatch of `iteration`.
+    pub(super) fn wrong_rows(&self, iteration: usize) -> u64 {
+        let hidden = self.choices.model.hidden;
         let mut wrong = 0;
         for from in 0..self.choices.rows.len() {
             let seen = self.origins.iter().filter(|origin| origin.rank == from);
@@ -182,6 +182,13 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
         for (origin, row) in self.origins.iter().zip(self.rows.chunks(hidden)) {
             wrong += self.data.wrong(Self::start(origin.rank, origin.token, iteration), row);
         }
+        wrong
+    }
+
+    /// Those, and the wrong elements of results, after the combine of `iteration`.
+    pub(super) fn wrong(&self, iteration: usize) -> u64 {
+        let Model { hidden, top_k, .. } = self.choices.model;
+        let mut wrong = self.wrong_rows(iteration);
         // Weights are eighths, so few sums occur.
         let mut scaled = HashMap::new();
         for (token, (out, weights)) in
@@ -193,5 +200,17 @@ impl<'a, T: Float + Sample> Layer<'a, T> {
             wrong += expected.wrong(Self::start(self.rank, token, iteration), out);
         }
         wrong
+    }
+}
+
+/// Calls `arrived` for each row that is not from `rank` itself.
+pub(super) fn remote<T>(
+    rank: usize,
+    mut arrived: impl FnMut(),
+) -> impl FnMut(usize, Origin, &mut [T]) {
+    move |_, origin, _| {
+        if origin.rank != rank {
+            arrived();
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! Timing and counting one dispatch and one combine.
 
 use super::baseline::{self, Baseline, Geometry};
-use super::layer::{Choices, Layer};
-use crate::bench::groups::{Groups, SIMULATED_TIMEOUT, bytes_put, over_all_ranks};
+use super::layer::{Choices, Layer, remote};
+use super::simulated::{self, Ranks};
+use crate::bench::groups::{Groups, bytes_put, over_all_ranks};
 use crate::bench::{data::Sample, driver::Member, driver::Place, meter::Traffic};
 use crate::measure::{latencies::Latencies, record::Effort, record::Record};
-use dataflag::group::{Buffers, Float, Group, Origin, Reduction, Type, bf16, f16, local};
+use dataflag::group::{Buffers, Float, Group, Reduction, Type, bf16, f16, local};
 use dataflag::window::{HostWindow, Mapped};
-use dataflag::{Backoff, Error, Result};
-use std::{cell::Cell, path::Path, time::Duration, time::Instant};
+use dataflag::{Backoff, Result};
+use std::{path::Path, time::Duration, time::Instant};
 
 /// The result of one protocol. Counts are of all ranks together, in one dispatch and one combine.
 #[derive(Default, serde::Serialize)]
@@ -26,7 +27,7 @@ pub(super) struct Outcome {
     pub writes: u64,
     /// The calls of `fence`.
     pub fences: u64,
-    /// The bytes that receivers read from their slots, polls included; simulated only.
+    /// The bytes that receivers read from their slots, polls included; on the hostile fabric only.
     pub read_bytes: Option<u64>,
     /// The bytes that they scrubbed there.
     pub reset_bytes: u64,
@@ -181,61 +182,35 @@ impl Bench<'_> {
         })
     }
 
-    /// Counts and checks one run of all ranks on the simulated fabric.
+    /// Counts and checks one run of all ranks on the simulated fabric, and times it on a model.
     fn simulate<T: Float + Sample>(&self, index: Option<usize>) -> Result<Outcome> {
-        let geometry = Geometry::new(self.choices);
-        let (groups, meters) = match index {
-            Some(index) => self.groups.simulated(index)?,
-            None => (Vec::new(), self.groups.ports(geometry.size(), &geometry.map())),
-        };
-        meters.iter().for_each(|meter| drop(meter.reset()));
-        // No rank combines until all have dispatched, or its writes would count against a first token.
-        let dispatched = Cell::new(0);
-        let all_dispatched = async || {
-            dispatched.set(dispatched.get() + 1);
-            for _ in (0..SIMULATED_TIMEOUT.0).take_while(|_| dispatched.get() < meters.len()) {
-                local::give_way().await;
-            }
-        };
-        let mut groups = groups.into_iter();
-        let ranks = (0..meters.len()).map(|rank| (rank, groups.next()));
-        let results = local::run(ranks.map(async |(rank, group)| {
-            let mut layer = Layer::<T>::new(self.choices, rank)?;
-            let wait = &mut { SIMULATED_TIMEOUT };
-            let peers = || meters.iter().enumerate().filter(|&(peer, _)| peer != rank);
-            let written = || peers().map(|(_, meter)| meter.traffic().writes[rank]).sum::<u64>();
-            let mut first = None;
-            let mut arrived = || first = first.or_else(|| Some(written()));
-            layer.prepare(0);
-            let payload = if let Some(mut group) = group {
-                group.start_dispatch(layer.dispatch(), remote(rank, &mut arrived), wait).await?;
-                all_dispatched().await;
-                group.start_combine(layer.combine(), wait).await?;
-                group.payload_sent()
-            } else {
-                let mut baseline = Baseline::new(meters[rank].clone(), geometry, rank);
-                baseline.dispatch(&mut layer, &mut arrived, wait).await?;
-                all_dispatched().await;
-                baseline.combine(&mut layer, wait).await?;
-                baseline.payload
-            };
-            Ok::<_, Error>((payload, first, if self.effort.check { layer.wrong(0) } else { 0 }))
-        }));
+        let mut ranks = Ranks::new(self.groups, index, self.choices)?;
+        let mut layers = simulated::layers::<T>(self.choices)?;
+        let firsts = ranks.dispatch(&mut layers)?;
+        let dispatch_us = ranks.world.elapsed_us();
+        ranks.combine(&mut layers)?;
+        let combine_us = ranks.world.elapsed_us();
+
         let mut total = [0; 5];
-        let (mut read, mut all_wrong) = (0, 0);
-        let mut firsts = Vec::new();
-        for (rank, result) in results.into_iter().enumerate() {
-            let (payload, first, wrong) = result?;
-            let traffic = meters[rank].reset();
-            let counts = counts(rank, payload, &traffic);
+        let mut read = 0;
+        for (rank, meter) in ranks.world.meters.iter().enumerate() {
+            let traffic = meter.reset();
+            let counts = counts(rank, ranks.payload(rank), &traffic);
             total = std::array::from_fn(|at| total[at] + counts[at]);
             read += traffic.read;
-            all_wrong += wrong;
-            firsts.extend(first);
         }
-        let first_token_writes = firsts.iter().sum::<u64>().checked_div(firsts.len() as u64);
-        let outcome = self.outcome(index, total, all_wrong);
-        Ok(Outcome { read_bytes: Some(read), first_token_writes, ..outcome })
+        let wrong = layers.iter().filter(|_| self.effort.check).map(|layer| layer.wrong(0)).sum();
+        let outcome = self.outcome(index, total, wrong);
+        let Some(total_us) = dispatch_us.zip(combine_us).map(|(first, second)| first + second)
+        else {
+            let writes = firsts.iter().map(|first| first.writes).sum::<u64>();
+            let first_token_writes = writes.checked_div(firsts.len() as u64);
+            return Ok(Outcome { read_bytes: Some(read), first_token_writes, ..outcome });
+        };
+        let firsts_us = firsts.iter().filter_map(|first| first.time_us).sum::<f64>();
+        let first_token_us = (!firsts.is_empty()).then(|| firsts_us / firsts.len() as f64);
+        let record = outcome.record.modelled(&[total_us], 1.0);
+        Ok(Outcome { record, dispatch_us, combine_us, first_token_us, ..outcome })
     }
 }
 
@@ -249,13 +224,4 @@ fn counts(rank: usize, payload: u64, traffic: &Traffic) -> [u64; 5] {
     let Traffic { bytes, writes, fences, .. } = traffic;
     let to_peers = |counts: &[u64]| counts.iter().sum::<u64>() - counts[rank];
     [payload, to_peers(bytes), to_peers(writes), *fences, bytes[rank]]
-}
-
-/// Calls `arrived` for each row that is not from `rank` itself.
-fn remote<T>(rank: usize, mut arrived: impl FnMut()) -> impl FnMut(usize, Origin, &mut [T]) {
-    move |_, origin, _| {
-        if origin.rank != rank {
-            arrived();
-        }
-    }
 }
