@@ -37,6 +37,7 @@
 //! - `logs`: decoding a firmware's defmt logs.
 //! - `serde`: `Serialize` on reports.
 
+mod cancel;
 pub mod conform;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -61,6 +62,7 @@ pub mod sim;
 mod wait;
 pub mod window;
 
+pub use cancel::set_interrupt_check;
 pub use dataflag_core as core;
 pub use dataflag_core::link::{Config, Layout, Reservation, Side};
 pub use dataflag_core::{Fault, protocol, protocol::Protocol};

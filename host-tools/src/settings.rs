@@ -5,7 +5,7 @@ use crate::window::net::{self, Address};
 use crate::window::{Backing, HostWindow, Memory, futex};
 use crate::{Backoff, Config, Layout, Protocol, WaitPolicy, hash::entropy, protocol::Choice};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default)]
@@ -76,7 +76,7 @@ impl Settings {
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed))
+        crate::cancel::is_cancelled(self.cancel.as_deref())
     }
 
     pub(crate) fn backoff(&self) -> Backoff {

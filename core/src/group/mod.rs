@@ -145,10 +145,10 @@ impl<W: Window, P: Choice, const N: usize> Group<W, P, N> {
         }
     }
 
-    /// Counts a call of `op` whose arguments a binding has refused, as [`Error::Argument`] says.
+    /// Counts a call of `op` whose arguments a wrapper has refused, as if this group had.
     #[doc(hidden)]
     pub fn count_refusal(&mut self, op: Op) {
-        self.member.refuse(op, Argument::rule("a binding refused the call"));
+        self.member.count_refusal(op);
     }
 
     /// Runs `collective`, passing the time as `watch` says.

@@ -50,8 +50,14 @@ impl Options {
             return Err(Error::new(ErrorKind::Usage, message));
         }
         let options = self.clone().job(format!("{} {}", job.unwrap_or_default(), self.job));
-        let mut window = Temporary::new(&temporary::default_folder(), &options);
-        let mut group = window.claim::<Net, Protocol>(&options, rank, ranks)?.join(&options)?;
+        options.join_job(rank, ranks)
+    }
+
+    /// Joins the ranks on this host that give the same [`Options::job`], as `join_env` does.
+    #[doc(hidden)]
+    pub fn join_job(&self, rank: usize, ranks: usize) -> Result<Group<Net>> {
+        let mut window = Temporary::new(&temporary::default_folder(), self);
+        let mut group = window.claim::<Net, Protocol>(self, rank, ranks)?.join(self)?;
         let all_joined = group.barrier();
         // After a failure, this ends the wait of any rank that is still joining.
         window.unlink();

@@ -114,6 +114,23 @@ impl<W: HostWindow, P: Choice> Group<W, P> {
         self.group.resolve(asked, op, size)
     }
 
+    /// Changes how long each wait may last.
+    pub fn set_timeout(&mut self, timeout: Option<std::time::Duration>) {
+        self.watch.set_timeout(timeout);
+    }
+
+    /// Whether `rank` is known to have died or left. It does not wait.
+    #[doc(hidden)]
+    pub fn is_gone(&mut self, rank: usize) -> bool {
+        rank < self.ranks() && self.watch.look_at(rank)
+    }
+
+    /// Counts a call of `op` whose arguments a wrapper has refused, as if this group had.
+    #[doc(hidden)]
+    pub fn count_refusal(&mut self, op: Op) {
+        self.group.count_refusal(op);
+    }
+
     /// Runs any collective, with the algorithm that it names.
     #[inline(always)]
     pub fn run(&mut self, collective: Collective<'_>) -> Result<()> {

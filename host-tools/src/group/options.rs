@@ -81,10 +81,20 @@ impl Options {
         rank: usize,
         ranks: usize,
     ) -> Result<Group<Mapped, P>> {
-        let path = path.as_ref();
+        self.join_file(path.as_ref(), rank, ranks)
+    }
+
+    /// Like [`Options::join_as`], as a group of any kind of window that can hold a file.
+    #[doc(hidden)]
+    pub fn join_file<W: HostWindow + From<Mapped>, P: Choice>(
+        &self,
+        path: &Path,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Group<W, P>> {
         let layout = join::new_layout::<P>(self, rank, ranks)?;
         Mapped::create(path, layout.window_size(), |window| Ok(bare::format(window, &layout)?))?;
-        Claimed::new(self, join::open(path)?, rank, ranks)?.join(self)
+        Claimed::new(self, join::open(path)?.into(), rank, ranks)?.join(self)
     }
 
     /// Joins as `rank` of `ranks` in any `window` that is [formatted](bare::format) as a group.

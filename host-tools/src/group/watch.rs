@@ -87,6 +87,13 @@ impl<W: HostWindow> Watcher<W> {
         Some(rank == self.rank || look().ok()?)
     }
 
+    /// Finds out whether `rank` is gone.
+    pub(super) fn look_at(&mut self, rank: usize) -> bool {
+        self.backoff.transport().is_gone(rank)
+            || self.is_running(rank) == Some(false)
+                && Status::of_rank(&self.window, rank).is_ok_and(|status| status.holds_lock)
+    }
+
     pub(super) fn is_due(&self) -> bool {
         self.due
     }
@@ -116,11 +123,7 @@ impl<W: HostWindow> Watch for Watcher<W> {
         if !self.is_due() {
             return false;
         }
-        let gone = self.gone[rank].unwrap_or_else(|| {
-            self.backoff.transport().is_gone(rank)
-                || self.is_running(rank) == Some(false)
-                    && Status::of_rank(&self.window, rank).is_ok_and(|status| status.holds_lock)
-        });
+        let gone = self.gone[rank].unwrap_or_else(|| self.look_at(rank));
         self.gone[rank] = Some(gone);
         gone
     }

@@ -7,7 +7,7 @@ use crate::window::{Polling, Transport};
 use dataflag_core::link::AsyncWait;
 use dataflag_core::wait::{Stop, Wait};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, future, thread};
@@ -160,7 +160,7 @@ impl Backoff {
 
     /// Ends a wait that has lasted `waited` if there is a reason to, or else says how much is left.
     fn time_left(&mut self, waited: Duration) -> Result<Duration, Stop> {
-        if self.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
+        if crate::cancel::is_cancelled(self.cancel.as_deref()) {
             return Err(Stop::Cancelled);
         }
         self.run_watch()?;

@@ -112,11 +112,15 @@ impl<W: Window> Member<W> {
     /// Notes that a call of `op` was refused for `argument`, and gives the error for it.
     #[cold]
     pub(super) fn refuse(&mut self, op: Op, argument: Argument) -> Error<W::Error> {
+        self.count_refusal(op);
+        Error::Argument(argument)
+    }
+
+    pub(super) fn count_refusal(&mut self, op: Op) {
         if self.extended {
             self.refused.count = self.refused.count.saturating_add(1);
             self.refused.ops |= 1 << op as u16;
         }
-        Error::Argument(argument)
     }
 
     #[inline(always)]

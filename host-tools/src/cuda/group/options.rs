@@ -5,7 +5,7 @@ use crate::cuda::Gpu;
 use crate::group::Algorithm;
 use crate::{Error, Protocol, Result, hash::stable_hash};
 use dataflag_core::wire::gpu::*;
-use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering};
+use std::sync::{Arc, atomic::AtomicBool};
 use std::{path::Path, thread, time::Duration};
 
 /// How to join a GPU group. All ranks must give the same options, but for the timeout and the flag
@@ -220,7 +220,7 @@ impl Options {
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
-        self.cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+        crate::cancel::is_cancelled(self.cancel.as_deref())
     }
 
     /// A hash of what the ranks must agree on. It covers the version, which decides the plans.

@@ -15,7 +15,7 @@ use dataflag_core::Error as CoreError;
 use line::Line;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{str::FromStr, thread};
 
@@ -87,7 +87,7 @@ pub(crate) struct Request<'a> {
 
 impl Request<'_> {
     pub(super) fn check_cancelled(&self) -> Result<()> {
-        match self.cancel.is_some_and(|flag| flag.load(Relaxed)) {
+        match crate::cancel::is_cancelled(self.cancel) {
             true => Err(Error::Link(CoreError::Cancelled)),
             false => Ok(()),
         }
