@@ -15,5 +15,6 @@ pub fn set_interrupt_check(check: fn() -> bool) {
 }
 
 pub(crate) fn is_cancelled(flag: Option<&AtomicBool>) -> bool {
-    flag.is_some_and(|flag| flag.load(Relaxed)) || INTERRUPT_CHECK.get().is_some_and(|check| check())
+    flag.is_some_and(|flag| flag.load(Relaxed))
+        || INTERRUPT_CHECK.get().is_some_and(|check| check())
 }
