@@ -78,6 +78,16 @@ def async_ops_overlap() -> None:
     assert (doubled.wait() == 6).all() and second == 3
 
 
+def a_callback_waits_for_a_collective() -> None:
+    def again(future: Any) -> Any:
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+    for _ in range(20):
+        twice = dist.all_reduce(torch.ones(2), async_op=True).get_future().then(again)
+        dist.barrier()
+        assert twice.wait().tolist() == [9, 9]
+
+
 def unusual_tensors() -> None:
     parameter = torch.nn.Parameter(torch.ones(2, 3).t())
     with torch.inference_mode():
@@ -141,6 +151,7 @@ def main() -> None:
         tags_and_any_source,
         a_batch_of_transfers,
         async_ops_overlap,
+        a_callback_waits_for_a_collective,
         unusual_tensors,
         refusals,
         groups_and_their_timeouts,

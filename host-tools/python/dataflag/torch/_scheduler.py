@@ -36,7 +36,7 @@ class Scheduler:
         self._done = finished([])
         self._mutex = threading.Lock()
         # A thread that is inside torch when Python ends would abort the process.
-        atexit.register(self.abort)
+        atexit.register(self._at_exit)
 
     def on_any(
         self, operation: Callable[[Engine], None], outputs: list[Tensor], is_async: bool
@@ -45,6 +45,9 @@ class Scheduler:
         meeting = self._meeting
         if not (outputs[0].is_cuda and meeting.is_on_one_host and meeting.ranks <= GPU_RANKS):
             return self.on_host(operation, outputs, is_async)
+        if (last := self._last) is not None and not self._worker.is_this_thread():
+            # Its copies must not queue up behind this kernel, which waits for other ranks.
+            last.ends_within(None)
         gpu = self._join_gpu(outputs[0].device)
         with torch.no_grad():
             operation(gpu)
@@ -59,6 +62,10 @@ class Scheduler:
     ) -> dist.Work:
         """Runs an operation on the host's group. Its tensors are on the device of `like`."""
         runner = self.runner(outputs[0] if outputs else like)
+        if self._worker.is_this_thread():
+            # A future's callback may wait for what it starts, as those of PowerSGD do.
+            runner(lambda: operation(self.host))
+            return finished(outputs)
         if is_async or not self.is_idle():
             work = Work(outputs)
             with self._mutex:
@@ -79,7 +86,7 @@ class Scheduler:
 
     def is_idle(self) -> bool:
         last = self._last
-        if last is not None and last.is_completed():
+        if last is not None and last.is_settled:
             with self._mutex:
                 if self._last is last:
                     self._last = None
@@ -121,7 +128,6 @@ class Scheduler:
         """Finishes the collectives that were started, since the other ranks count on them."""
         if self._process != os.getpid() or self._is_closed:
             return
-        self._is_closed = True
         try:
             self._worker.stop()
             self.finish_gpu()
@@ -129,18 +135,23 @@ class Scheduler:
             self._leave(is_abort=False)
 
     def abort(self) -> None:
-        if self._process == os.getpid() and not self._is_closed:
-            self._is_closed = True
-            self._leave(is_abort=not self.is_idle())
+        self._leave(is_abort=True)
+
+    def _at_exit(self) -> None:
+        last = self._last
+        self._leave(is_abort=last is not None and not last.is_completed())
 
     def _leave(self, *, is_abort: bool) -> None:
-        atexit.unregister(self.abort)
+        if self._process != os.getpid():
+            return
+        self._is_closed = True
+        atexit.unregister(self._at_exit)
         self.mailbox.close()
-        if is_abort:
-            self.host.group.abort()
-        self.host.group.close()
-        if self._gpu is not None:
-            self._gpu.group.close()
+        for engine in (self.host, self._gpu):
+            if engine is not None and is_abort:
+                engine.group.abort()
+            elif engine is not None:
+                engine.group.close()
         self._worker.stop()
 
     def _join_gpu(self, device: torch.device) -> Gpu:

@@ -22,6 +22,8 @@ class Work(dist.Work):
         self._tensors = tensors
         self._error: BaseException | None = None
         self._is_done = False
+        # Whether its futures' callbacks have run too.
+        self.is_settled = False
         # Held until it has finished.
         self._running = threading.Lock()
         self._running.acquire()
@@ -32,9 +34,11 @@ class Work(dist.Work):
         with self._mutex:
             self._error = error
             self._is_done = True
+            self.is_settled = not self._futures
         self._running.release()
         for future in self._futures:
             future.set_result(None)
+        self.is_settled = True
 
     def run(self, operation: Callable[[], None]) -> None:
         try:
@@ -103,12 +107,15 @@ class Worker:
                 self._thread.start()
             self._jobs.put(job)
 
+    def is_this_thread(self) -> bool:
+        return self._thread is threading.current_thread()
+
     def stop(self) -> None:
         """Waits for all that was submitted."""
-        thread = self._thread
-        if thread is not None and thread is not threading.current_thread():
+        if self._thread is not None:
             self._jobs.put(None)
-            thread.join()
+            if not self.is_this_thread():
+                self._thread.join()
 
     def _serve(self) -> None:
         while (job := self._jobs.get()) is not None:
