@@ -103,7 +103,7 @@ mod tests {
             for (at, len) in (0..68).step_by(4).flat_map(|at| (0..=200).map(move |len| (at, len))) {
                 let mut memory = Lines([0xFF; _]);
                 let mut expected = memory.0;
-                expected[at..(at + len).next_multiple_of(4)].fill(0);
+                expected[at..usize::next_multiple_of(at + len, 4)].fill(0);
                 expected[at..at + len].copy_from_slice(&data[..len]);
                 // SAFETY: the words lie in `memory`, and the processor has that width.
                 unsafe { super::write(memory.0.as_mut_ptr().add(at), &data[..len], widest) };
