@@ -9,15 +9,9 @@ use crate::window::{self as c, Checked, dataflag_window};
 use dataflag::window::{Ram, Window};
 use std::{ffi::c_void, fmt, ptr, slice};
 
-impl PartialEq for Failure {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "status {}", self.0)
+        write!(f, "{self:?}")
     }
 }
 
@@ -36,6 +30,10 @@ fn settings(ram: Ram<'static>, memory: u32) -> dataflag_window {
         notify: None,
         clean: None,
         invalidate: None,
+        flush: None,
+        reclaim: None,
+        staging: ptr::null_mut(),
+        staging_size: 0,
     }
 }
 

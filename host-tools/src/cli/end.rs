@@ -53,7 +53,7 @@ pub(crate) struct EndArgs {
     #[arg(long, visible_alias = "force")]
     pub force_unsound: bool,
     /// After data and credit, write VALUE [default: 1] at this offset from the start of the peer's window
-    #[arg(long, value_name = "OFFSET[=VALUE]", value_parser = doorbell::register)]
+    #[arg(long, value_name = "OFFSET[=VALUE]", value_parser = doorbell::register, conflicts_with = "fabric")]
     pub doorbell: Option<doorbell::Register>,
     #[command(flatten)]
     capture: CaptureArgs,

@@ -11,9 +11,6 @@ use dataflag_core::{Error, Fault};
 pub(crate) type Tx = Sender<Checked, Built>;
 pub(crate) type Rx = Receiver<Checked, Built>;
 
-/// The result of a call into the core.
-pub(crate) type Outcome<T = ()> = core::result::Result<T, Error<AccessError>>;
-
 /// A sender or a receiver, and what C has to keep for it between calls.
 pub(crate) struct Half<T> {
     pub half: T,

@@ -1,7 +1,6 @@
 //! Reading a message in place, or block by block.
 
 use crate::built::Built;
-use crate::half::Outcome;
 use crate::link::{Policy, dataflag_wait};
 use crate::pointer;
 use crate::status::*;

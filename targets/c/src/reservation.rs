@@ -1,7 +1,7 @@
 //! Writing a message in pieces, or in place.
 
 use crate::built::Built;
-use crate::half::{Outcome, drive_sender, merging};
+use crate::half::{drive_sender, merging};
 use crate::incoming::dataflag_payload;
 use crate::link::{Policy, dataflag_wait};
 use crate::pointer::{self, handle};

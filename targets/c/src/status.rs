@@ -84,6 +84,9 @@ impl Failure {
 
 pub(crate) type Result<T = ()> = core::result::Result<T, Failure>;
 
+/// The result of a call into the core.
+pub(crate) type Outcome<T = ()> = core::result::Result<T, Error<crate::window::AccessError>>;
+
 pub(crate) const INVALID: Failure = Failure::new(DATAFLAG_ERROR_INVALID);
 pub(crate) const NOT_BUILT: Failure = Failure::new(DATAFLAG_ERROR_NOT_BUILT);
 

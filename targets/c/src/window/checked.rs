@@ -214,8 +214,8 @@ impl Checked {
     pub(crate) fn with_queue<T>(
         owner: &mut T,
         window: fn(&mut T) -> &mut Self,
-        call: &mut dyn FnMut(&mut T) -> crate::half::Outcome,
-    ) -> crate::half::Outcome {
+        call: &mut dyn FnMut(&mut T) -> Outcome,
+    ) -> Outcome {
         let guarantees = window(owner).guarantees();
         let Self { backing: Backing::Remote(remote), context, .. } = *window(owner) else {
             return call(owner);
