@@ -1,7 +1,7 @@
 //! Short runs on the fabric, each of which panics if a promise is broken.
 
 use crate::window::Skipping;
-use dataflag::core::link::{self, Attach, Halves, Header, Status};
+use dataflag::core::link::{self, Attach, Halves, Header, HostAddress, Status};
 use dataflag::core::protocol::{Fixed, Line};
 use dataflag::core::qualify::{Peer, Promise, Test, Tester};
 use dataflag::core::window::Doorbell;
@@ -35,7 +35,9 @@ pub(crate) const SCENARIOS: &[Scenario] = scenarios! {
     a_rank_restarts_and_fails
     a_greeting_follows_former_writes_and_precedes_the_answer
     a_restart_leaves_nothing_in_flight
+    a_card_has_finished_writing_when_it_says_so
     messages_arrive_whole_and_before_an_abort
+    a_long_message_arrives_whole_where_words_tear
 };
 
 const ORDERED: Guarantees = Guarantees::new(4, Order::Ordered);
@@ -102,6 +104,41 @@ fn messages_arrive_whole_and_before_an_abort(seed: u64) {
     ];
     let (protocol, guarantees, len) = cases[seed as usize % cases.len()];
     stream(seed, Layout::new(protocol, 2, len), guarantees, 6);
+}
+
+/// `auto` on a network has no sums for such a message.
+fn a_long_message_arrives_whole_where_words_tear(seed: u64) {
+    // Each byte lands by itself, which takes long.
+    if seed < 30 {
+        let layout = Layout::new(Protocol::Auto, 2, wire::slot::AUTO_MAX_SUMMED + 16);
+        stream(seed, layout, Guarantees::new(1, Order::Fenced), 2);
+    }
+}
+
+/// A card discards an old offer, takes a new one, writes, and loses the address to another host.
+fn a_card_has_finished_writing_when_it_says_so(seed: u64) {
+    use wire::address::{ACK, CHECK, LOW, SEEN, SIZE, check};
+    const INBOX: usize = 512;
+    let (fabric, [card, host]) = fabric(seed, 2 * INBOX, FENCED);
+    let write = |offset, word| host.store(offset, word).map(|()| fabric.settle()).unwrap();
+    write(CHECK, 1);
+    let mut address = HostAddress::new(card.part(0, INBOX).unwrap()).unwrap();
+    assert_eq!(host.load(CHECK), Ok(0));
+
+    let mut poll = || address.poll(|at, size| card.part(at as usize, size)).unwrap();
+    let offer = check(INBOX as u64, INBOX as u32, 0);
+    write(LOW, INBOX as u32);
+    write(SIZE, INBOX as u32);
+    write(CHECK, offer);
+    let outbox = eventually(&mut poll);
+    await_word(&host, SEEN, |seen| seen == offer);
+    assert_eq!(host.load(INBOX + ACK), Ok(offer));
+
+    write(CHECK, 2);
+    outbox.store(0, 42).unwrap();
+    eventually(|| poll().is_none().then_some(()));
+    await_word(&host, SEEN, |seen| seen == 2);
+    assert_eq!(host.load(INBOX), Ok(42));
 }
 
 /// An observer that has seen a format begin, and then sees the magic word, finds the new header.

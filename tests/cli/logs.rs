@@ -193,7 +193,9 @@ fn a_log_that_nobody_read_owns_up_to_a_loss_wherever_the_writer_stands() {
             seen[case] += 1;
             let log = firmware.logs();
             assert!(log.starts_with("LOST  older messages"), "{log}");
-            assert!(log.ends_with(&format!("n={}\n", firmware.counted - 1)), "{log}");
+            // A writer that has come round to the read position leaves nothing unread.
+            let last = format!("n={}\n", firmware.counted - 1);
+            assert!(cases[0] || log.ends_with(&last), "{log}");
         }
     }
 }
@@ -300,7 +302,8 @@ fn plain_text_is_read_on_any_channel_with_or_without_an_elf_file() {
     );
     firmware.ram.store(BLOCK + 44, 2).unwrap();
     let blocking = firmware.dir.run("logs ram --elf elf");
-    assert!(blocking.stderr.contains("this channel blocks") && !blocking.ok().contains("LOST"));
+    assert!(blocking.stderr.contains("this channel blocks") && blocking.code == Some(0));
+    assert!(!String::from_utf8_lossy(&blocking.stdout).contains("LOST"));
 
     let mut mixed = Firmware::new(Some("rzcobs"));
     mixed.write(1, b"text\n");

@@ -211,6 +211,11 @@ static void through_callbacks(void)
         dataflag_group_config config = config_for(rank, &inbox);
         config.outboxes = list;
         OK(dataflag_group_format_inbox(&inbox, rank, RANKS, &layout));
+        if (rank == RANKS - 1) {
+            outboxes[1].staging = outboxes[0].staging;
+            CHECK(dataflag_group_init(&groups[rank], &config) == DATAFLAG_ERROR_INVALID);
+            outboxes[1].staging = staging[rank][1];
+        }
         OK(dataflag_group_init(&groups[rank], &config));
     }
     run_all();

@@ -7,7 +7,7 @@ use dataflag::group::{self, Buffers, Reduction};
 use dataflag::window::{Guarantees, HostWindow, Mapped, Memory, Ram, Transport, Window};
 use dataflag::{Backoff, Config, Evented, Fault, Options, Protocol, Ready, Receiver, Sender, Side};
 use dataflag::{WaitPolicy, wait_any};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{convert::Infallible, os::fd::AsFd, path::Path, thread};
@@ -273,6 +273,31 @@ fn a_descriptor_is_readable_exactly_while_its_half_is_ready() {
     // The halves go with their descriptors, and leave their sides free.
     drop((tx, rx.into_inner()));
     pair(path, &small());
+}
+
+#[test]
+fn an_edge_follows_a_call_that_finds_only_the_start_of_a_message() {
+    let dir = tempfile::tempdir().unwrap();
+    let options = small().slot_size(256).protocol(Protocol::LINE);
+    let [(mut tx, _), (_, rx)] = pair(&dir.path().join("link"), &options);
+    let mut rx = Evented::new(rx).unwrap();
+    let events = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+    let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    epoll::add(&events, &rx, epoll::EventData::new_u64(0), edges).unwrap();
+    let await_edge = || {
+        let (mut found, limit) = (Vec::with_capacity(1), Timespec { tv_sec: 60, tv_nsec: 0 });
+        let room = rustix::buffer::spare_capacity(&mut found);
+        assert_eq!(epoll::wait(&events, room, Some(&limit)), Ok(1));
+    };
+
+    let mut message = tx.reserve(256).unwrap();
+    message.write(&[1; 128]).unwrap();
+    await_edge();
+    assert_eq!(rx.with(|rx| rx.try_recv(&mut [0; 256])).unwrap(), None);
+    message.write(&[1; 128]).unwrap();
+    message.commit().unwrap();
+    await_edge();
+    assert_eq!(rx.with(|rx| rx.try_recv(&mut [0; 256])).unwrap(), Some(256));
 }
 
 /// Memory with a transport of its own, which counts calls of progress and sleep.

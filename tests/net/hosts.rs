@@ -94,7 +94,8 @@ fn files_cross_bit_exact() {
 #[test]
 fn a_provider_with_neither_order_nor_events_is_enough() {
     let hosts = Hosts::new(1499);
-    let words = format!("bench all_reduce --window net:{} -b 8 -e 2M -f 64 -n 3 -w 0", hosts.address);
+    let words =
+        format!("bench all_reduce --window net:{} -b 8 -e 2M -f 64 -n 3 -w 0", hosts.address);
     let rank = |rank: usize| {
         let mut command = hosts.command(rank.min(1), BINARY);
         command.env("RANK", rank.to_string()).env("WORLD_SIZE", "3").env("DATAFLAG_NET_BASIC", "1");

@@ -106,12 +106,15 @@ impl<H: Ready + Send + 'static> Wake for Shared<H> {
             self.woken.store(false, SeqCst);
             let Some(State { half, readable }) = &mut *state else { return };
             let ready = half.poll_ready(&mut Context::from_waker(&Waker::from(self.clone())));
-            // Both ends of the pipe are open and it holds one byte at most, so neither call can fail.
-            let _ = match (std::mem::replace(readable, ready.is_ready()), ready.is_ready()) {
-                (false, true) => (&self.writer).write_all(&[0]),
-                (true, false) => (&self.reader).read_exact(&mut [0]),
-                _ => Ok(()),
-            };
+            // A half that is still ready gets a new byte, and so a new edge: a call that found only
+            // the start of a message must be made again. Both ends of the pipe are open and it
+            // holds one byte at most, so neither call can fail.
+            if std::mem::replace(readable, ready.is_ready()) {
+                let _ = (&self.reader).read_exact(&mut [0]);
+            }
+            if ready.is_ready() {
+                let _ = (&self.writer).write_all(&[0]);
+            }
         }
     }
 }

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 const UIO: &str = "/sys/class/uio";
 /// It turns off bus mastering whenever any process closes the device.
 const PCI_GENERIC: &str = "uio_pci_generic";
-/// How far apart the locks of two maps are, as if each had 1 TiB.
-const MAP_SHIFT: u32 = 40;
+/// How far apart the locks of two maps are. Lock bytes repeat after 16 MiB, and there are five maps
+/// at most. The odd 36 B keep aligned links apart in maps that are longer than this.
+const MAP_DISTANCE: u64 = (3 << 20) + 36;
 
 /// A map, as sysfs shows it.
 struct Map {
@@ -89,7 +90,7 @@ fn region(folder: &Path, device: u32, map: u32, part: &OpenOptions) -> Result<Re
     }
     let size = part.size_within(size, name)?;
     let lock =
-        Lock { path: path.clone(), offset: (u64::from(map) << MAP_SHIFT) + skip + part.offset };
+        Lock { path: path.clone(), offset: u64::from(map) * MAP_DISTANCE + skip + part.offset };
     Ok(Region {
         path,
         lock: Some(lock),

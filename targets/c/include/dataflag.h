@@ -410,7 +410,7 @@ typedef struct dataflag_window {
    * Optional: memory in which adjacent writes are merged into one put. Without it only a link's
    * sender merges, on its stack, up to 512 B at a time.
    *
-   * It serves one end or one rank, must outlive the puts and the handles, and must not move. A call
+   * It serves one peer's window, must outlive the puts and the handles, and must not move. A call
    * that is given this window must not run at the same time as another that uses the memory.
    */
   void *staging;

@@ -20,6 +20,8 @@ const DMA_CLAIM: u8 = 2;
 
 /// Host memory that a card can write, for use as the host's inbox.
 ///
+/// Only the process that made it withdraws its address, so make it after becoming a daemon.
+///
 /// ```no_run
 /// use dataflag::core::link::{self, Header};
 /// use dataflag::window::{AnyWindow, DmaInbox, OpenOptions};
@@ -48,7 +50,7 @@ pub struct DmaInbox {
 #[derive(Debug)]
 enum Route {
     /// Through the IOMMU. The fields are dropped in order, the device last.
-    Mapped { _published: vfio::Published, _mapping: vfio::Mapping, bar: Arc<vfio::Bar> },
+    Mapped { _published: vfio::Published, mapping: vfio::Mapping, bar: Arc<vfio::Bar> },
     /// By its physical address. A PCI device is named, so that its bus mastering can be switched.
     Physical { device: Option<String> },
 }
@@ -108,7 +110,7 @@ impl DmaInbox {
         let mapping = bar.device.map(&memory, address)?;
         let published = bar.device.relay.publish(bar.place, memory.clone());
         let (address, interrupt) = (mapping.address, bar.device.interrupt.clone());
-        let route = Route::Mapped { _published: published, _mapping: mapping, bar };
+        let route = Route::Mapped { _published: published, mapping, bar };
         Ok(Self { memory, address, route, interrupt, _claims: Vec::new() })
     }
 
@@ -145,7 +147,13 @@ impl DmaInbox {
         C: HostWindow + Send + Sync + 'static,
     {
         let memory = self.memory.clone();
-        // A card that holds a dead host's address must lose it before it may write again.
+        // A card that holds a dead host's address must lose it before it may write again. If its bus
+        // mastering is off it may be in the middle of a message, so it gets time to say that it has.
+        if let Route::Physical { device: Some(device) } = &self.route
+            && !sysfs::is_bus_master(device)
+        {
+            Offer::new(memory.clone(), card.clone(), self.address)?.withdraw(WITHDRAWAL);
+        }
         let offer = Offer::new(memory.clone(), card, self.address)?;
         self.enable_bus_mastering()?;
         let offered = Arc::new(Offered { offer, inbox: self, owner: process::id() });
@@ -195,12 +203,16 @@ impl<C: HostWindow> fmt::Debug for Offered<C> {
 
 impl<C: HostWindow> Drop for Offered<C> {
     fn drop(&mut self) {
-        if self.owner == process::id()
-            && !self.offer.withdraw(WITHDRAWAL)
-            && let Route::Physical { device: Some(device) } = &self.inbox.route
-        {
+        if self.owner != process::id() || self.offer.withdraw(WITHDRAWAL) {
+            return;
+        }
+        match &self.inbox.route {
+            Route::Mapped { mapping, .. } => mapping.retire_address(),
             // If even this fails, the memory still outlives the process.
-            let _ = sysfs::switch_bus_master(device, false);
+            Route::Physical { device: Some(device) } => {
+                drop(sysfs::switch_bus_master(device, false))
+            }
+            Route::Physical { device: None } => {}
         }
     }
 }

@@ -17,7 +17,7 @@ use std::{cell::Cell, collections::BTreeMap, fs::File, io, mem::ManuallyDrop, pr
 /// A side or a rank is claimed by the process that opened it, and a forked child does not keep the
 /// claim alive. Use this where the child is to carry on in its parent's place, as a daemon does. A
 /// peer then sees a death once every process that shares the claim has exited or dropped the end.
-/// Only one of them may use the end.
+/// Only one of them may use the end. An end on a network or with a DMA inbox cannot be handed over.
 ///
 /// ```no_run
 /// # #![allow(deprecated)]

@@ -274,7 +274,7 @@ impl Claim {
     }
 
     fn is_byte_locked(&self, byte: u64) -> Result<bool> {
-        let look = || loop {
+        let look = || {
             let descriptor = self.descriptor();
             let locked = descriptor.is_locked(byte);
             // Checked afterwards, so that an answer about another file never counts.
@@ -283,7 +283,12 @@ impl Claim {
             }
             let reopened = Descriptor::new(self.backing.reopen(&descriptor, false)?)?;
             drop(descriptor);
-            *self.descriptor.write().unwrap_or_else(PoisonError::into_inner) = reopened;
+            let locked = reopened.is_locked(byte);
+            // As in `renew`, waiting could last for ever in a child.
+            if let Ok(mut descriptor) = self.descriptor.try_write() {
+                *descriptor = reopened;
+            }
+            locked
         };
         look().map_err(|error| self.backing.cannot("look at the locks of", error))
     }

@@ -225,6 +225,9 @@ impl Window for Net {
 
     #[inline(always)]
     fn acquire(&self) -> Result<(), Infallible> {
+        // What was just read may have been landed by another thread, which has yet to find that an
+        // earlier put is missing. It ends the session before it lets go of the port.
+        self.on_port(|_| ());
         self.memory.acquire()
     }
 

@@ -7,6 +7,7 @@ use crate::window::interrupt::Interrupt;
 use crate::window::sysfs::{self, fail};
 use crate::window::{DeviceMemory, Window};
 use crate::{Error, Result};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use std::{ffi::CString, fs::File, io, process, thread};
@@ -23,6 +24,8 @@ struct Group {
     number: String,
     file: File,
     container: File,
+    /// Where the search for a free bus address starts.
+    lowest_address: AtomicU64,
 }
 
 /// A device that this process has. The kernel resets it, and ends its DMA, when it is closed.
@@ -88,7 +91,7 @@ impl Group {
             };
             return fail(format!("cannot set up the IOMMU for {address}: {error}; {advice}"));
         }
-        Ok(Self { number, file, container })
+        Ok(Self { number, file, container, lowest_address: FIRST_ADDRESS.into() })
     }
 }
 
@@ -159,7 +162,7 @@ impl Device {
     /// Lets the device write to `memory`, which is whole pages: at `address`, or wherever there is room.
     pub(crate) fn map(&self, memory: &DeviceMemory, address: Option<u64>) -> Result<Mapping> {
         let size = memory.size() as u64;
-        let mut at = address.unwrap_or(FIRST_ADDRESS);
+        let mut at = address.unwrap_or(self.group.lowest_address.load(Relaxed));
         loop {
             // SAFETY: the pages are a window's. They stay pinned even once that is unmapped.
             let Err(error) =
@@ -198,6 +201,14 @@ pub(crate) struct Mapping {
     size: u64,
     /// A forked child shares the address space, and must leave it alone.
     owner: u32,
+}
+
+impl Mapping {
+    /// Keeps the address from being chosen again, because the device may still write to it.
+    pub(crate) fn retire_address(&self) {
+        let end = (self.address + self.size).next_multiple_of(FIRST_ADDRESS);
+        self.group.lowest_address.fetch_max(end, Relaxed);
+    }
 }
 
 impl Drop for Mapping {

@@ -225,6 +225,11 @@ unsafe fn start_join(given: &dataflag_group_config) -> Result<Joining> {
             *inbox = unsafe { Checked::new(pointer::array(given.outboxes, ranks)?[peer]) }?;
         }
     }
+    #[cfg(feature = "callbacks")]
+    for (peer, inbox) in inboxes.iter().enumerate() {
+        let is_shared = inboxes.iter().take(peer).any(|other| other.shares_queue_with(inbox));
+        ensure(!is_shared, DATAFLAG_ERROR_INVALID)?;
+    }
     let own = if is_split { window } else { window.part(rank * size, size).ok_or(INVALID)? };
     let header = Header::read(&own)?;
     ensure(header.rank == rank && header.layout == layout, DATAFLAG_ERROR_HEADER)?;

@@ -209,6 +209,13 @@ impl Checked {
         matches!(&self.backing, Backing::Remote(remote) if remote.stage.is_null())
     }
 
+    /// Whether both were given the same staging memory.
+    #[cfg(feature = "groups")]
+    pub(crate) fn shares_queue_with(&self, other: &Self) -> bool {
+        matches!((&self.backing, &other.backing), (Backing::Remote(one), Backing::Remote(other))
+            if !one.stage.is_null() && one.stage == other.stage)
+    }
+
     /// Makes `call` on `owner` while the window in it, which lacks a queue, has one on the stack.
     #[inline(never)]
     pub(crate) fn with_queue<T>(
