@@ -70,4 +70,4 @@ pub use error::{AccessError, Error, ErrorKind, Result};
 pub use link::{Attaching, Incoming, Options, Receiver, Sender};
 #[cfg(unix)]
 pub use wait::Evented;
-pub use wait::{Backoff, Ready, WaitPolicy, wait_any};
+pub use wait::{Backoff, Ready, WaitMode, wait_any};

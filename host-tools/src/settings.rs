@@ -3,7 +3,7 @@
 use crate::window::net::meeting::{Kind, Request, Terms};
 use crate::window::net::{self, Address};
 use crate::window::{Backing, HostWindow, Memory, futex};
-use crate::{Backoff, Config, Layout, Protocol, WaitPolicy, hash::entropy, protocol::Choice};
+use crate::{Backoff, Config, Layout, Protocol, WaitMode, hash::entropy, protocol::Choice};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(crate) struct Settings {
     pub protocol: Option<Protocol>,
     pub slots: Option<usize>,
     pub slot_size: Option<usize>,
-    pub wait: WaitPolicy,
+    pub wait: WaitMode,
     pub timeout: Option<Duration>,
     pub cancel: Option<Arc<AtomicBool>>,
 }
@@ -112,7 +112,7 @@ macro_rules! setters {
         }
 
         /// Sets what this end does while it waits. Whatever it is, a peer that sleeps is woken.
-        pub fn wait(mut self, policy: $crate::WaitPolicy) -> Self {
+        pub fn wait(mut self, policy: $crate::WaitMode) -> Self {
             self.settings.wait = policy;
             self
         }

@@ -497,7 +497,7 @@ fn seeded_garbage_breaks_nothing() {
     use dataflag_core::{Fault, group::Cause};
 
     let mut results = Vec::new();
-    for seed in seeds(300, 30_000) {
+    for seed in seeds(1000, 30_000) {
         let _replay = Replay(seed);
         let dice = Dice::new(seed);
         results.extend(rank(&(0..400).map(|_| dice.below(256) as u8).collect::<Vec<_>>()));

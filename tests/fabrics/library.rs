@@ -100,7 +100,7 @@ fn tearing_spoils_what_is_unsound_and_nothing_else() {
         "order=fenced",
         "order=none",
         "order=none,atomic=512",
-        "order=none,atomic=1",
+        "order=fenced,atomic=1",
     ] {
         let fabric = format!("latency=1us,{fabric}");
         let guarantees = fabric.parse::<FabricSpec>().unwrap().guarantees;

@@ -38,9 +38,9 @@ static dataflag_group_config config_for(uint32_t rank, const dataflag_window *wi
     };
 }
 
-static dataflag_group_state state_of(uint32_t rank)
+static dataflag_rank_info state_of(uint32_t rank)
 {
-    dataflag_group_state state = {.struct_size = sizeof state};
+    dataflag_rank_info state = {.struct_size = sizeof state};
     OK(dataflag_group_info(&groups[rank], &state));
     return state;
 }

@@ -217,9 +217,9 @@ static void the_callers_own_put_fills_a_slot(void)
 
     open_split(DATAFLAG_PROTOCOL_SIGNAL, callbacks(4, DATAFLAG_ORDER_FENCED));
     OK(dataflag_reserve(&a.tx, &slot, 1000, &payload, NULL));
-    CHECK(payload.in_place && payload.data == NULL);
+    CHECK(payload.raw && payload.data == NULL);
     put(&to_b, payload.offset, data, 1000);
-    OK(dataflag_commit_in_place(&a.tx, &slot, 1000));
+    OK(dataflag_commit_raw(&a.tx, &slot, 1000));
     CHECK(to_b.fences == 1);
     OK(dataflag_recv(&b.rx, buf, sizeof buf, &len, NULL));
     CHECK(len == 1000 && memcmp(buf, data, len) == 0);

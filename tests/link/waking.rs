@@ -6,7 +6,7 @@ use dataflag::core::link::{self, Attach};
 use dataflag::group::{self, Buffers, Reduction};
 use dataflag::window::{Guarantees, HostWindow, Mapped, Memory, Ram, Transport, Window};
 use dataflag::{Backoff, Config, Evented, Fault, Options, Protocol, Ready, Receiver, Sender, Side};
-use dataflag::{WaitPolicy, wait_any};
+use dataflag::{WaitMode, wait_any};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ const WAKE_FOR_DATA: usize = 284;
 const WAKE_FOR_CREDIT: usize = 288;
 const BELL: usize = 292;
 
-const POLICIES: [WaitPolicy; 3] = [WaitPolicy::Auto, WaitPolicy::Spin, WaitPolicy::Sleep];
+const POLICIES: [WaitMode; 3] = [WaitMode::Auto, WaitMode::Spin, WaitMode::Sleep];
 
 fn small() -> Options {
     Options::new().slots(2).slot_size(64)
@@ -108,7 +108,7 @@ fn every_policy_talks_to_every_other() {
                 assert_eq!(rx.recv_vec().unwrap(), [number]);
             }
         });
-        assert_eq!(word(path, Side::B, BELL) == 0, b == WaitPolicy::Spin, "{a:?} and {b:?}");
+        assert_eq!(word(path, Side::B, BELL) == 0, b == WaitMode::Spin, "{a:?} and {b:?}");
     }
 }
 
@@ -128,7 +128,7 @@ fn a_peer_that_wakes_nobody_is_polled_and_asked_nothing() {
                 tx.send(message, wait).unwrap();
             }
         });
-        let (_tx, mut rx) = small().wait(WaitPolicy::Sleep).open(path, Side::A).unwrap();
+        let (_tx, mut rx) = small().wait(WaitMode::Sleep).open(path, Side::A).unwrap();
         assert_eq!(rx.recv_vec().unwrap(), b"blocking");
         assert_eq!(block_on(rx.recv_async(&mut [0; 8])).unwrap(), 8);
         let mut rx = Evented::new(rx).unwrap();

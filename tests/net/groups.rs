@@ -3,11 +3,11 @@
 use crate::reference::{Number, jobs};
 use crate::support::{PATIENCE, loopback, threads};
 use dataflag::group::{Algorithm, Buffers, Group, Op, Options, Reduction, bf16};
-use dataflag::{ErrorKind, WaitPolicy, window::Net};
+use dataflag::{ErrorKind, WaitMode, window::Net};
 
 fn options() -> Options {
     // There are more ranks than cores.
-    Options::new().timeout(PATIENCE).wait(WaitPolicy::Sleep)
+    Options::new().timeout(PATIENCE).wait(WaitMode::Sleep)
 }
 
 /// Runs `work` on a rank for each of `hosts`.
@@ -18,7 +18,7 @@ fn on<T: Send>(
 ) -> Vec<T> {
     let address = loopback();
     threads(hosts.len(), |rank| {
-        let address = address.clone().as_host(hosts[rank].to_string());
+        let address = address.clone().host_label(hosts[rank].to_string());
         work(options.join_at(&address, rank, hosts.len()).unwrap())
     })
 }

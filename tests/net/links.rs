@@ -2,7 +2,7 @@
 
 use crate::support::{BINARY, PATIENCE, Process, loopback, noise, threads, until};
 use dataflag::window::net::{self, Address, Net};
-use dataflag::{ErrorKind, Fault, Options, Protocol, Receiver, Sender, Side, WaitPolicy};
+use dataflag::{ErrorKind, Fault, Options, Protocol, Receiver, Sender, Side, WaitMode};
 use std::{fs, process::Command, thread, time::Duration, time::Instant};
 
 pub(crate) const SIDES: [Side; 2] = [Side::A, Side::B];
@@ -42,7 +42,7 @@ fn every_sound_protocol_carries_every_length() {
     for protocol in [Protocol::Auto, Protocol::Checksum, Protocol::Signal] {
         stream_both_ways(&options().protocol(protocol), &loopback());
     }
-    stream_both_ways(&options().slots(1).slot_size(61).wait(WaitPolicy::Sleep), &loopback());
+    stream_both_ways(&options().slots(1).slot_size(61).wait(WaitMode::Sleep), &loopback());
     stream_both_ways(&options().slots(3).slot_size(600_001), &loopback());
 }
 
@@ -59,7 +59,7 @@ fn a_short_message_is_one_put_and_its_credit_none() {
     for len in [8, 480, 12_288] {
         let address = loopback();
         threads(2, |side| {
-            let options = options().wait(WaitPolicy::Sleep);
+            let options = options().wait(WaitMode::Sleep);
             let (inbox, outbox) = options.meet(&address, SIDES[side]).unwrap();
             let mut attaching = options.attach_split(inbox, outbox.clone(), SIDES[side]).unwrap();
             let (mut tx, mut rx) = attaching.connect().unwrap();
@@ -108,7 +108,7 @@ fn an_idle_end_sleeps_and_outlives_the_limit_on_silence() {
     let echo = Process::start(
         command.args(["echo", &format!("net:{address}")]).env("DATAFLAG_SILENCE", "2"),
     );
-    let (mut tx, mut rx) = options().connect(&address, Side::A).unwrap();
+    let (mut tx, mut rx) = options().open_at(&address, Side::A).unwrap();
     let wake_ups = || -> u64 {
         let count = |task: std::io::Result<fs::DirEntry>| {
             let schedule = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
@@ -129,7 +129,7 @@ fn an_idle_end_sleeps_and_outlives_the_limit_on_silence() {
 #[test]
 fn what_is_unsound_is_refused_before_any_wait() {
     let refusal = |options: Options| {
-        let error = options.connect(&loopback(), Side::B).unwrap_err();
+        let error = options.open_at(&loopback(), Side::B).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Usage, "{error}");
         error.to_string()
     };
@@ -149,7 +149,7 @@ fn a_missing_library_or_provider_is_one_line() {
     assert!(said.contains("install libfabric1") && said.lines().count() == 1, "{said}");
 
     let address = loopback().provider("pigeon");
-    for error in threads(2, |side| options().connect(&address, SIDES[side]).unwrap_err()) {
+    for error in threads(2, |side| options().open_at(&address, SIDES[side]).unwrap_err()) {
         assert!(error.to_string().contains("no provider 'pigeon' at 127.0.0.1"), "{error}");
     }
 }

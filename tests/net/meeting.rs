@@ -44,7 +44,7 @@ fn it_listens_only_where_it_was_told_and_strays_harm_nothing() {
     let _slow: Vec<_> = (0..100).map(|_| TcpStream::connect(door).unwrap()).collect();
     let _strays = strays(door);
 
-    let (mut tx, mut rx) = options().connect(&address, Side::A).unwrap();
+    let (mut tx, mut rx) = options().open_at(&address, Side::A).unwrap();
     let [fabric] = listening(echo.id())[..] else { panic!("{:?}", listening(echo.id())) };
     assert!(fabric.ip() == door.ip() && fabric != door, "{fabric}");
     let _strays = strays(fabric);
@@ -60,25 +60,25 @@ fn it_listens_only_where_it_was_told_and_strays_harm_nothing() {
 fn a_guest_that_differs_is_told_how_and_the_listener_waits_on() {
     let address = loopback().secret("ours");
     thread::scope(|scope| {
-        let listener = scope.spawn(|| options().slots(8).connect(&address, Side::B).unwrap());
+        let listener = scope.spawn(|| options().slots(8).open_at(&address, Side::B).unwrap());
         let refusal = |result: dataflag::Result<()>| {
             let error = result.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Usage);
             error.to_string().replace(&format!("{address}: "), "")
         };
         assert_eq!(
-            refusal(options().connect(&address.clone().secret("theirs"), Side::A).map(drop)),
+            refusal(options().open_at(&address.clone().secret("theirs"), Side::A).map(drop)),
             "the job or its secret (DATAFLAG_SECRET) differs"
         );
         assert_eq!(
-            refusal(options().slots(9).connect(&address, Side::A).map(drop)),
+            refusal(options().slots(9).open_at(&address, Side::A).map(drop)),
             "slots mismatch: side a wants 9, but side b has 8"
         );
         let rank = group::Options::new().join_at(&address, 1, 2).map(drop);
         assert!(refusal(rank).starts_with("kind mismatch"));
 
         // What one leaves out, it adopts from the other.
-        let (tx, _rx) = options().protocol(Protocol::Checksum).connect(&address, Side::A).unwrap();
+        let (tx, _rx) = options().protocol(Protocol::Checksum).open_at(&address, Side::A).unwrap();
         let (theirs, _rx) = listener.join().unwrap();
         assert_eq!([tx.protocol(), theirs.protocol()], [Protocol::Checksum; 2]);
     });
@@ -90,8 +90,8 @@ fn another_version_is_named() {
     let (real, relay) = (loopback(), TcpListener::bind("127.0.0.1:0").unwrap());
     let relayed: Address = relay.local_addr().unwrap().to_string().parse().unwrap();
     thread::scope(|scope| {
-        let listener = scope.spawn(|| options().connect(&real, Side::B).unwrap());
-        let guest = scope.spawn(|| options().connect(&relayed, Side::A).unwrap_err().to_string());
+        let listener = scope.spawn(|| options().open_at(&real, Side::B).unwrap());
+        let guest = scope.spawn(|| options().open_at(&relayed, Side::A).unwrap_err().to_string());
         let line = |stream: &TcpStream| BufReader::new(stream).lines().next().unwrap().unwrap();
         let mut near = relay.accept().unwrap().0;
         let mut far = until(|| TcpStream::connect(real.to_string()).ok());
@@ -99,7 +99,7 @@ fn another_version_is_named() {
         writeln!(near, "{}\x1b[2J", line(&far)).unwrap();
         let said = guest.join().unwrap();
         assert!(said.ends_with("version mismatch: side a wants 2, but side b has 1?[2J"), "{said}");
-        drop((options().connect(&real, Side::A).unwrap(), listener.join().unwrap()));
+        drop((options().open_at(&real, Side::A).unwrap(), listener.join().unwrap()));
     });
 }
 
@@ -109,7 +109,7 @@ fn a_timeout_names_who_is_missing() {
     for (side, awaited) in
         SIDES.into_iter().zip(["side b at 127.0.0.1", "side a to come to 127.0.0.1"])
     {
-        let error = options().timeout(brief).connect(&loopback(), side).unwrap_err();
+        let error = options().timeout(brief).open_at(&loopback(), side).unwrap_err();
         assert!(
             error.to_string().starts_with(&format!("timed out waiting for {awaited}")),
             "{error}"

@@ -82,13 +82,13 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     }
 
     /// Sends `peer` the call alone, whether or not it has had the opening.
-    pub(super) fn try_signal(&mut self, peer: usize) -> Outcome<bool, W> {
+    pub(super) fn try_send_call(&mut self, peer: usize) -> Outcome<bool, W> {
         self.peer(peer).agreement.owes_call = true;
         self.try_send(peer, &[])
     }
 
-    /// Receives what [`Operation::try_signal`] sends.
-    pub(super) fn try_await(&mut self, peer: usize) -> Outcome<bool, W> {
+    /// Receives what [`Operation::try_send_call`] sends.
+    pub(super) fn try_recv_next_call(&mut self, peer: usize) -> Outcome<bool, W> {
         self.peer(peer).agreement.expects_call = true;
         self.try_recv_bare_call(peer)
     }

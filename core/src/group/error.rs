@@ -13,9 +13,9 @@ pub enum Error<E = Infallible> {
     Link(crate::Error<E>),
     /// An argument is wrong. Nothing was sent, and the group goes on.
     ///
-    /// If this rank's next call is of the same operation, the refused call counts as one that was
-    /// made. Ranks that were all refused go on together, and a rank that alone was refused is told
-    /// that it disagrees, so that its next data never meets its peers' last.
+    /// If the next call is of the same operation, the refused call still counts. If every rank was
+    /// refused, the group goes on. If only some were, that call fails as a disagreement, so data of
+    /// different calls is never mixed.
     Argument(Argument),
     /// The deadline passed before every rank had joined. The call can be made again.
     #[non_exhaustive]

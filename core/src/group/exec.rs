@@ -169,8 +169,8 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
             }
             (Step::Open, _) => self.try_open()?,
             (Step::Agree, _) => self.try_agree()?,
-            (Step::Signal { to }, _) => unless(self.try_signal(to)?, to),
-            (Step::Await { from }, _) => unless(self.try_await(from)?, from),
+            (Step::Signal { to }, _) => unless(self.try_send_call(to)?, to),
+            (Step::Await { from }, _) => unless(self.try_recv_next_call(from)?, from),
             // Only the schedules of reductions have these steps.
             (Step::Reduce { .. } | Step::ReduceOwn { .. } | Step::Finish { .. }, None) => None,
         })

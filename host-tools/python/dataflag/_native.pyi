@@ -23,7 +23,7 @@ __version__: str
 class Window:
     """Memory, named as on the command line. Opening it reads and writes nothing.
 
-    `offset` and `size` choose a part. `probe`, `ap` and `speed` are the flags of a debug probe,
+    `offset` and `size` choose a part. `probe`, `ap` and `speed_khz` are the flags of a debug probe,
     and a window `beside` another shares its probe.
     """
 
@@ -36,7 +36,7 @@ class Window:
         read_only: bool = False,
         probe: str | None = None,
         ap: int | None = None,
-        speed: int | None = None,
+        speed_khz: int | None = None,
         beside: Window | None = None,
     ) -> Self: ...
     @property

@@ -196,6 +196,11 @@ impl Plan {
         let is_split = self.peer_place.is_some();
         match if is_split { Header::read(inbox) } else { Header::read_link(inbox) } {
             Ok(_) | Err(CoreError::Header(HeaderError::Zeros)) => Ok(()),
+            Err(CoreError::Header(why @ HeaderError::Ones))
+                if !matches!(inbox, AnyWindow::File(_)) =>
+            {
+                Err(Error::new(ErrorKind::Peer, format!("{}: {why}", self.place.name())))
+            }
             Err(CoreError::Header(why)) => refuse(&why),
             Err(error) => Err(error.into()),
         }

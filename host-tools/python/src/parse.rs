@@ -1,7 +1,7 @@
 //! Arguments that Python gives as text or as plain numbers.
 
 use crate::error::{exception, usage};
-use dataflag::{WaitPolicy, window::Spec};
+use dataflag::{WaitMode, window::Spec};
 use pyo3::{prelude::*, types::PyString};
 use std::{fmt::Display, path::PathBuf, str::FromStr, time::Duration};
 
@@ -18,8 +18,8 @@ pub(crate) fn choice<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> 
     })
 }
 
-pub(crate) fn wait_policy(text: &str) -> PyResult<WaitPolicy> {
-    use WaitPolicy::{Auto, Sleep, Spin};
+pub(crate) fn wait_policy(text: &str) -> PyResult<WaitMode> {
+    use WaitMode::{Auto, Sleep, Spin};
     choice("wait", text, &[("auto", Auto), ("spin", Spin), ("sleep", Sleep)])
 }
 

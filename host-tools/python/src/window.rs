@@ -37,7 +37,7 @@ fn width_of(bits: u32) -> PyResult<Width> {
 #[pymethods]
 impl Window {
     #[new]
-    #[pyo3(signature = (name, *, offset=None, size=None, read_only=false, probe=None, ap=None, speed=None, beside=None))]
+    #[pyo3(signature = (name, *, offset=None, size=None, read_only=false, probe=None, ap=None, speed_khz=None, beside=None))]
     #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         name: &Bound<'_, PyAny>,
@@ -46,7 +46,7 @@ impl Window {
         read_only: bool,
         probe: Option<String>,
         ap: Option<u64>,
-        speed: Option<u32>,
+        speed_khz: Option<u32>,
         beside: Option<&Self>,
     ) -> PyResult<Self> {
         let py = name.py();
@@ -56,7 +56,7 @@ impl Window {
         options.read_only = read_only;
         options.probe = probe;
         options.access_port = ap;
-        options.speed_khz = speed;
+        options.speed_khz = speed_khz;
         let beside = beside.map(|window| window.memory(py)).transpose()?;
         let open = || match beside {
             Some(first) => first.open_beside(&spec, &options),

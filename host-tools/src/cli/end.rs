@@ -8,7 +8,7 @@ use crate::{card::Wanted, doorbell, parse};
 use anyhow::Result;
 use dataflag::core::{Error as CoreError, HeaderError, link::Header};
 use dataflag::window::{AnyWindow, HostWindow, Window, net};
-use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side, WaitPolicy};
+use dataflag::{Error, ErrorKind, Options, Protocol, Receiver, Sender, Side, WaitMode};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{path::Path, time::Duration};
 
@@ -45,7 +45,7 @@ pub(crate) struct EndArgs {
     pub layout: LayoutArgs,
     /// While it waits: auto spins briefly and then sleeps; spin and sleep do only that
     #[arg(long, value_name = "POLICY", default_value = "auto", value_parser = parse::wait_policy)]
-    pub wait: WaitPolicy,
+    pub wait: WaitMode,
     /// The longest wait for the peer, such as 500ms or 2s [default: as long as it lives]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     pub timeout: Option<Duration>,

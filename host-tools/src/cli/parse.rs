@@ -1,6 +1,6 @@
 //! Sizes, times and names, as users write them.
 
-use dataflag::{Side, WaitPolicy, sim::Mishap, window::Order};
+use dataflag::{Side, WaitMode, sim::Mishap, window::Order};
 use std::time::Duration;
 
 /// Splits text into its leading decimal number and its unit, in lower case.
@@ -95,8 +95,8 @@ pub(crate) fn side(text: &str) -> Result<Side, String> {
     name(text, &[("a", Side::A), ("b", Side::B)])
 }
 
-pub(crate) fn wait_policy(text: &str) -> Result<WaitPolicy, String> {
-    use WaitPolicy::{Auto, Sleep, Spin};
+pub(crate) fn wait_policy(text: &str) -> Result<WaitMode, String> {
+    use WaitMode::{Auto, Sleep, Spin};
     name(text, &[("auto", Auto), ("spin", Spin), ("sleep", Sleep)])
 }
 

@@ -119,8 +119,8 @@ impl WindowArgs {
         options.access_port = self.ap;
         options.speed_khz = self.speed;
         options.wire = self.wire.map(|wire| match wire {
-            WireArg::Swd => dataflag::window::Wire::Swd,
-            WireArg::Jtag => dataflag::window::Wire::Jtag,
+            WireArg::Swd => dataflag::window::ProbeWire::Swd,
+            WireArg::Jtag => dataflag::window::ProbeWire::Jtag,
         });
         options.chip_description = self.chip_description.clone();
         options

@@ -15,7 +15,7 @@ impl Options {
     /// ```no_run
     /// use dataflag::{Options, Side};
     ///
-    /// let (mut tx, mut rx) = Options::new().connect(&"node1:7400".parse()?, Side::A)?;
+    /// let (mut tx, mut rx) = Options::new().open_at(&"node1:7400".parse()?, Side::A)?;
     /// tx.send(b"hello")?;
     /// println!("{:?}", rx.recv_vec()?);
     /// # Ok::<(), dataflag::Error>(())
@@ -25,12 +25,13 @@ impl Options {
     ///
     /// If libfabric is missing, or has no sound provider. If the two insist on different settings,
     /// side `a` is told which, and side `b` waits on.
-    pub fn connect(&self, address: &Address, side: Side) -> Result<(Sender<Net>, Receiver<Net>)> {
+    pub fn open_at(&self, address: &Address, side: Side) -> Result<(Sender<Net>, Receiver<Net>)> {
         let (inbox, peer_inbox) = self.meet(address, side)?;
         self.attach_split(inbox, peer_inbox, side)?.connect()
     }
 
-    /// The first step of [`Options::connect`]: gives this end's inbox and the peer's, formatted.
+    /// The first step of [`Options::open_at`]: gives this end's inbox and the peer's, formatted.
+    #[doc(hidden)]
     pub fn meet(&self, address: &Address, side: Side) -> Result<(Net, Net)> {
         self.settings.check_for_network(&self.layout())?;
         setup::check_library()?;

@@ -1,6 +1,6 @@
 //! The host's wait policy.
 
-use super::WaitPolicy;
+use super::WaitMode;
 use super::patience::{Patience, SHORT};
 use super::reactor::Alarm;
 use crate::window::{Polling, Transport};
@@ -44,7 +44,7 @@ pub struct Backoff {
     spins: u32,
     /// Whether the transport needs progress after every poll.
     needs_progress: bool,
-    policy: WaitPolicy,
+    policy: WaitMode,
     timeout: Option<Duration>,
     cancel: Option<Arc<AtomicBool>>,
     watch: Option<Box<dyn FnMut() -> Result<(), Stop> + Send>>,
@@ -68,7 +68,7 @@ impl Backoff {
         Self {
             spins: SPINS,
             needs_progress: false,
-            policy: WaitPolicy::Auto,
+            policy: WaitMode::Auto,
             timeout,
             cancel: None,
             watch: None,
@@ -94,8 +94,8 @@ impl Backoff {
         self.timeout = timeout;
     }
 
-    pub(crate) fn with_policy(self, policy: WaitPolicy, cancel: Option<Arc<AtomicBool>>) -> Self {
-        let spins = if policy == WaitPolicy::Sleep { 0 } else { SPINS };
+    pub(crate) fn with_policy(self, policy: WaitMode, cancel: Option<Arc<AtomicBool>>) -> Self {
+        let spins = if policy == WaitMode::Sleep { 0 } else { SPINS };
         Self { spins, policy, cancel, ..self }
     }
 
@@ -142,7 +142,7 @@ impl Backoff {
             return Err(Stop::PeerGone);
         }
         self.watch.as_mut().map_or(Ok(()), |watch| watch())?;
-        // After bad news the watch stays due, so that the call that follows a poll hears it too.
+        // The interval restarts only on success, so that the call after a poll sees the same failure.
         self.watched = Instant::now();
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Backoff {
 
     /// Passes some time for a peer that wakes this end, and says whether it slept.
     fn pause_until_woken(&mut self, waited: Duration, left: Duration) -> bool {
-        if self.policy == WaitPolicy::Auto && self.patience.stays_awake(waited) {
+        if self.policy == WaitMode::Auto && self.patience.stays_awake(waited) {
             match self.patience.yields() {
                 true => self.yield_core(),
                 false => self.crowded = false,
@@ -193,7 +193,7 @@ impl Backoff {
 
     /// Passes some time for a peer that wakes nobody: the longer it has been quiet, the more.
     fn pause_between_polls(&mut self, waited: Duration, left: Duration) {
-        if self.policy == WaitPolicy::Auto && waited < YIELD {
+        if self.policy == WaitMode::Auto && waited < YIELD {
             self.yield_core();
         } else {
             self.transport.sleep(poll_interval(waited).min(left));
@@ -201,7 +201,7 @@ impl Backoff {
         }
     }
 
-    /// Polls a half. `is_ready` makes one attempt that ends for the reason it is given.
+    /// Polls a half. `is_ready` polls once, with a wait that stops at once with the given `Stop`.
     pub(crate) fn poll_until(
         &mut self,
         context: &mut Context<'_>,
@@ -243,18 +243,18 @@ impl Wait for Backoff {
     #[inline(never)]
     fn pause(&mut self, round: u32) -> Result<(), Stop> {
         let waited = self.begin_pause(round);
-        let spinning = !self.crowded && self.policy != WaitPolicy::Sleep;
+        let spinning = !self.crowded && self.policy != WaitMode::Sleep;
         let mut slept = false;
         let spin = if self.needs_progress { NETWORK_SPIN } else { SHORT };
         if !spinning || waited >= spin || self.timeout.is_some_and(|timeout| waited >= timeout) {
             let left = self.time_left(waited)?;
             match self.policy {
-                WaitPolicy::Spin => {}
+                WaitMode::Spin => {}
                 _ if self.transport.wakes() => slept = self.pause_until_woken(waited, left),
                 _ => self.pause_between_polls(waited, left),
             }
         }
-        let rests = slept || self.crowded || self.policy == WaitPolicy::Sleep;
+        let rests = slept || self.crowded || self.policy == WaitMode::Sleep;
         self.spins = if rests || self.needs_progress { 0 } else { SPINS };
         Ok(())
     }

@@ -17,7 +17,7 @@ pub use ready::{Ready, wait_any};
 /// What an end does while it waits for its peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum WaitPolicy {
+pub enum WaitMode {
     /// Spins while the peer has lately been quick, and then sleeps until it is woken.
     #[default]
     Auto,

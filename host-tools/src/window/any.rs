@@ -23,6 +23,7 @@ pub enum AnyWindow {
     Net(super::Net),
     /// A card's memory, as the process that has it open through VFIO reads it out.
     #[cfg(target_os = "linux")]
+    #[doc(hidden)]
     Relayed(super::Relayed),
     /// A target behind a debug probe.
     #[cfg(feature = "probe")]
@@ -96,6 +97,7 @@ impl AnyWindow {
     /// Opens for reading the host's inbox of the link at `offset` of the `vfio:` window `card`, if
     /// a process has one.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    #[doc(hidden)]
     pub fn open_dma_inbox(card: &Spec, offset: u64) -> Result<Option<Self>> {
         #[cfg(target_os = "linux")]
         if let Spec::Vfio { address, bar, .. } = card {

@@ -58,7 +58,7 @@ pub use mapped::Mapped;
 pub use memory::DeviceMemory;
 pub(crate) use name_lock::{NameLock, folder_of};
 pub use net::Net;
-pub use open::{OpenOptions, Wire};
+pub use open::{OpenOptions, ProbeWire};
 #[cfg(feature = "probe")]
 pub use probe::Probe;
 pub use spec::Spec;
@@ -67,6 +67,7 @@ pub use survey::{Occupant, Survey};
 pub(crate) use transport::Polling;
 pub use transport::Transport;
 #[cfg(target_os = "linux")]
+#[doc(hidden)]
 pub use vfio::Relayed;
 pub use width::Width;
 

@@ -6,7 +6,7 @@ use std::{fmt, path::PathBuf};
 /// The wires between a debug probe and its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Wire {
+pub enum ProbeWire {
     /// Arm's Serial Wire Debug.
     Swd,
     /// JTAG.
@@ -40,7 +40,7 @@ pub struct OpenOptions {
     /// The probe's clock. By default it is left unchanged.
     pub speed_khz: Option<u32>,
     /// Whether the probe uses SWD or JTAG. By default, its own choice.
-    pub wire: Option<Wire>,
+    pub wire: Option<ProbeWire>,
     /// A file in probe-rs's YAML that describes the chip, in place of the built-in descriptions.
     pub chip_description: Option<PathBuf>,
 }
@@ -64,11 +64,6 @@ impl OpenOptions {
     /// Opens it for reading only.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
-    }
-
-    /// Says that a device's memory accepts wide stores.
-    pub fn wide(self) -> Self {
-        Self { wide: true, ..self }
     }
 
     /// The part's size, if it lies within the `whole` bytes of the window `name`.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-/// How one half of a link, or one rank, gets on with its peers while it waits.
+/// How a waiting half or rank makes progress, sleeps, and detects a dead peer.
 ///
 /// [`HostWindow::transport`](super::HostWindow::transport) makes one. The provided methods suit
 /// memory that changes by itself, and has no interrupt.
@@ -37,8 +37,8 @@ pub trait Transport: Send {
         false
     }
 
-    /// Offers it the futex that peers on this host ring. If it gives that back, the futex takes
-    /// its place.
+    /// Offers the futex that peers on this host use to wake this end. Returns `None` if this
+    /// transport keeps it. Otherwise the caller sleeps on the futex instead of this transport.
     #[doc(hidden)]
     fn add_futex(&mut self, futex: super::futex::Sleeper) -> Option<super::futex::Sleeper> {
         Some(futex)

@@ -402,8 +402,8 @@ typedef struct dataflag_window {
   /**
    * Optional: returns once no put reads its `data` any more. Zero unless it failed.
    *
-   * With it, `put` may return as soon as a transfer is queued. It requires `staging`, in which
-   * all `data` then lies, and runs when that is used up and when the window is set up.
+   * With it, `put` may return as soon as a transfer is queued. It requires `staging`, and every
+   * put's `data` then points into that. It runs when `staging` is full, and at set-up.
    */
   int32_t (*reclaim)(void *context);
   /**
@@ -415,7 +415,7 @@ typedef struct dataflag_window {
    */
   void *staging;
   /**
-   * Its size: at least `DATAFLAG_MIN_STAGING`, of which the library keeps 256 B and an eighth.
+   * Its size: at least `DATAFLAG_MIN_STAGING`. All but 256 B and an eighth of it holds messages.
    */
   size_t staging_size;
 } dataflag_window;
@@ -532,9 +532,9 @@ typedef struct dataflag_wait {
 /**
  * The state of a rank.
  */
-typedef struct dataflag_group_state {
+typedef struct dataflag_rank_info {
   /**
-   * `sizeof(dataflag_group_state)`, which you set.
+   * `sizeof(dataflag_rank_info)`, which you set.
    */
   size_t struct_size;
   /**
@@ -561,7 +561,7 @@ typedef struct dataflag_group_state {
    * During the join: how many ranks are still missing.
    */
   uint32_t missing;
-} dataflag_group_state;
+} dataflag_rank_info;
 
 /**
  * Consecutive elements of a buffer.
@@ -654,8 +654,8 @@ typedef struct dataflag_receiver {
 /**
  * A message's length, and where its payload lies in its slot.
  *
- * The payload is in place under `signal`. Under `auto` it is for every reservation, and for long
- * messages and those that were committed in place, unless nothing orders writes. Accesses in place
+ * The payload is raw under `signal`. Under `auto` it is for every reservation, and for long
+ * messages and those that were committed raw, unless nothing orders writes. Accesses in place
  * get no cache maintenance, and must suit the memory: 32 bits at a time for a device's.
  */
 typedef struct dataflag_payload {
@@ -668,17 +668,17 @@ typedef struct dataflag_payload {
    */
   size_t len;
   /**
-   * If it is in place in memory: its address, which is as aligned as the window, up to 32.
+   * If it is raw and in memory: its address, which is as aligned as the window, up to 32.
    */
   void *data;
   /**
-   * If it is in place behind callbacks: its offset, as `put` takes it.
+   * If it is raw and behind callbacks: its offset, as `put` takes it.
    */
   size_t offset;
   /**
    * Nonzero if the payload lies in the slot as it is, with no flags in between.
    */
-  uint32_t in_place;
+  uint32_t raw;
   /**
    * For a message that was received under `signal`: the value in its flag.
    */
@@ -951,12 +951,17 @@ typedef struct dataflag_info {
 /**
  * This protocol encodes the payload, so it cannot be filled in place.
  */
-#define DATAFLAG_ERROR_NOT_IN_PLACE -17
+#define DATAFLAG_ERROR_NOT_RAW -17
 
 /**
  * Less was appended than reserved.
  */
 #define DATAFLAG_ERROR_INCOMPLETE -18
+
+/**
+ * A rank that came to join belongs to another job.
+ */
+#define DATAFLAG_ERROR_OTHER_JOB -19
 
 /**
  * The wait policy knows that the peer is dead. This and every lower code ends the session.
@@ -1002,11 +1007,6 @@ typedef struct dataflag_info {
  * The group has failed. `dataflag_group_info` says why, and which rank is to blame.
  */
 #define DATAFLAG_ERROR_GROUP_FAILED -40
-
-/**
- * A rank that came to join belongs to another job.
- */
-#define DATAFLAG_ERROR_OTHER_JOB -41
 
 #ifdef __cplusplus
 extern "C" {
@@ -1207,8 +1207,7 @@ dataflag_status dataflag_group_abort(struct dataflag_group *group);
 /**
  * Describes the rank: whom its join waits for, or why its group has failed.
  */
-dataflag_status dataflag_group_info(struct dataflag_group *group,
-                                    struct dataflag_group_state *state);
+dataflag_status dataflag_group_info(struct dataflag_group *group, struct dataflag_rank_info *state);
 
 /**
  * Runs a collective. Every rank must run the same ones in the same order.
@@ -1223,7 +1222,7 @@ dataflag_status dataflag_group_run(struct dataflag_group *group,
 /**
  * Describes the next message, once it has begun to arrive. `wait` is optional.
  *
- * The message stays until `dataflag_release` or `dataflag_recv`. If it is in place, all of it has
+ * The message stays until `dataflag_release` or `dataflag_recv`. If it is raw, all of it has
  * arrived, and a DMA engine may drain it. Do not write to it. What was read in place is known to be
  * the message only once the release has succeeded.
  */
@@ -1237,7 +1236,7 @@ dataflag_status dataflag_peek(struct dataflag_receiver *receiver,
  * With a `wait`, it fills `buf` up to the message's end. Without one, it copies the blocks that
  * have arrived, or returns `DATAFLAG_AGAIN`. Every byte that it gives is proven. The message stays.
  */
-dataflag_status dataflag_read_at(struct dataflag_receiver *receiver,
+dataflag_status dataflag_peek_at(struct dataflag_receiver *receiver,
                                  size_t offset,
                                  void *buf,
                                  size_t room,
@@ -1321,7 +1320,7 @@ dataflag_status dataflag_qualify_step(struct dataflag_qualify *qualify);
  * Reserves a slot for a message of `len` bytes, once one is free. `payload` and `wait` are optional.
  *
  * Then either call `dataflag_append` and `dataflag_commit`, under any protocol; or, if `payload`
- * says that it is in place, fill it there in any order and call `dataflag_commit_in_place`.
+ * says that it is raw, fill it in place in any order and call `dataflag_commit_raw`.
  */
 dataflag_status dataflag_reserve(struct dataflag_sender *sender,
                                  struct dataflag_reservation *reservation,
@@ -1358,15 +1357,15 @@ dataflag_status dataflag_commit(struct dataflag_sender *sender,
  *
  * Those writes must be complete, or be ones that the window orders as it does the library's own.
  */
-dataflag_status dataflag_commit_in_place(struct dataflag_sender *sender,
-                                         struct dataflag_reservation *reservation,
-                                         size_t len);
+dataflag_status dataflag_commit_raw(struct dataflag_sender *sender,
+                                    struct dataflag_reservation *reservation,
+                                    size_t len);
 
 /**
  * Frees the slot. If an appended block has already left, that aborts the session.
  */
-dataflag_status dataflag_cancel(struct dataflag_sender *sender,
-                                struct dataflag_reservation *reservation);
+dataflag_status dataflag_cancel_reservation(struct dataflag_sender *sender,
+                                            struct dataflag_reservation *reservation);
 
 /**
  * Sets `writer` up on the ring at the start of `window`. An unsound choice is refused.
@@ -1443,10 +1442,10 @@ dataflag_status dataflag_send_immediate(struct dataflag_sender *sender,
 /**
  * Sends `count` pieces of any length, one after another, as one message. `wait` is optional.
  */
-dataflag_status dataflag_send_gather(struct dataflag_sender *sender,
-                                     const struct dataflag_piece *pieces,
-                                     size_t count,
-                                     const struct dataflag_wait *wait);
+dataflag_status dataflag_send_vectored(struct dataflag_sender *sender,
+                                       const struct dataflag_piece *pieces,
+                                       size_t count,
+                                       const struct dataflag_wait *wait);
 
 /**
  * Waits until the peer has consumed every message. `wait` is optional.

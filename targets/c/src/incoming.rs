@@ -11,8 +11,8 @@ use dataflag_core::{Error, link::Incoming};
 
 /// A message's length, and where its payload lies in its slot.
 ///
-/// The payload is in place under `signal`. Under `auto` it is for every reservation, and for long
-/// messages and those that were committed in place, unless nothing orders writes. Accesses in place
+/// The payload is raw under `signal`. Under `auto` it is for every reservation, and for long
+/// messages and those that were committed raw, unless nothing orders writes. Accesses in place
 /// get no cache maintenance, and must suit the memory: 32 bits at a time for a device's.
 #[repr(C)]
 pub struct dataflag_payload {
@@ -20,12 +20,12 @@ pub struct dataflag_payload {
     pub struct_size: usize,
     /// The message's length.
     pub len: usize,
-    /// If it is in place in memory: its address, which is as aligned as the window, up to 32.
+    /// If it is raw and in memory: its address, which is as aligned as the window, up to 32.
     pub data: *mut c_void,
-    /// If it is in place behind callbacks: its offset, as `put` takes it.
+    /// If it is raw and behind callbacks: its offset, as `put` takes it.
     pub offset: usize,
     /// Nonzero if the payload lies in the slot as it is, with no flags in between.
-    pub in_place: u32,
+    pub raw: u32,
     /// For a message that was received under `signal`: the value in its flag.
     pub immediate: u32,
 }
@@ -33,7 +33,7 @@ pub struct dataflag_payload {
 impl dataflag_payload {
     pub(crate) fn new(struct_size: usize, len: usize, raw: Option<(&Checked, usize)>) -> Self {
         let (data, offset) = raw.map_or((ptr::null_mut(), 0), |(window, at)| window.locate(at));
-        Self { struct_size, len, data, offset, in_place: raw.is_some().into(), immediate: 0 }
+        Self { struct_size, len, data, offset, raw: raw.is_some().into(), immediate: 0 }
     }
 }
 
@@ -58,7 +58,7 @@ unsafe fn drive_incoming(
 
 /// Describes the next message, once it has begun to arrive. `wait` is optional.
 ///
-/// The message stays until `dataflag_release` or `dataflag_recv`. If it is in place, all of it has
+/// The message stays until `dataflag_release` or `dataflag_recv`. If it is raw, all of it has
 /// arrived, and a DMA engine may drain it. Do not write to it. What was read in place is known to be
 /// the message only once the release has succeeded.
 #[unsafe(no_mangle)]
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn dataflag_peek(
 /// With a `wait`, it fills `buf` up to the message's end. Without one, it copies the blocks that
 /// have arrived, or returns `DATAFLAG_AGAIN`. Every byte that it gives is proven. The message stays.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dataflag_read_at(
+pub unsafe extern "C" fn dataflag_peek_at(
     receiver: *mut dataflag_receiver,
     offset: usize,
     buf: *mut c_void,

@@ -55,7 +55,7 @@ unsafe fn drive_slot(
 /// Reserves a slot for a message of `len` bytes, once one is free. `payload` and `wait` are optional.
 ///
 /// Then either call `dataflag_append` and `dataflag_commit`, under any protocol; or, if `payload`
-/// says that it is in place, fill it there in any order and call `dataflag_commit_in_place`.
+/// says that it is raw, fill it in place in any order and call `dataflag_commit_raw`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_reserve(
     sender: *mut dataflag_sender,
@@ -135,7 +135,7 @@ pub unsafe extern "C" fn dataflag_commit(
 ///
 /// Those writes must be complete, or be ones that the window orders as it does the library's own.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dataflag_commit_in_place(
+pub unsafe extern "C" fn dataflag_commit_raw(
     sender: *mut dataflag_sender,
     reservation: *mut dataflag_reservation,
     len: usize,
@@ -150,7 +150,7 @@ pub unsafe extern "C" fn dataflag_commit_in_place(
 
 /// Frees the slot. If an appended block has already left, that aborts the session.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dataflag_cancel(
+pub unsafe extern "C" fn dataflag_cancel_reservation(
     sender: *mut dataflag_sender,
     reservation: *mut dataflag_reservation,
 ) -> dataflag_status {

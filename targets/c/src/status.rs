@@ -43,9 +43,11 @@ pub const DATAFLAG_ERROR_CLOSED: dataflag_status = -15;
 /// The library was built without this protocol or this kind of memory, or for fewer ranks.
 pub const DATAFLAG_ERROR_NOT_BUILT: dataflag_status = -16;
 /// This protocol encodes the payload, so it cannot be filled in place.
-pub const DATAFLAG_ERROR_NOT_IN_PLACE: dataflag_status = -17;
+pub const DATAFLAG_ERROR_NOT_RAW: dataflag_status = -17;
 /// Less was appended than reserved.
 pub const DATAFLAG_ERROR_INCOMPLETE: dataflag_status = -18;
+/// A rank that came to join belongs to another job.
+pub const DATAFLAG_ERROR_OTHER_JOB: dataflag_status = -19;
 /// The wait policy knows that the peer is dead. This and every lower code ends the session.
 pub const DATAFLAG_ERROR_PEER_GONE: dataflag_status = -32;
 /// The peer restarted.
@@ -64,8 +66,6 @@ pub const DATAFLAG_ERROR_CORRUPT: dataflag_status = -38;
 pub const DATAFLAG_ERROR_ABANDONED: dataflag_status = -39;
 /// The group has failed. `dataflag_group_info` says why, and which rank is to blame.
 pub const DATAFLAG_ERROR_GROUP_FAILED: dataflag_status = -40;
-/// A rank that came to join belongs to another job.
-pub const DATAFLAG_ERROR_OTHER_JOB: dataflag_status = -41;
 
 /// Why a call is not done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +140,7 @@ impl<E: Into<Self>> From<Error<E>> for Failure {
             Error::ProtocolMismatch { .. } | Error::Mismatch { .. } => DATAFLAG_ERROR_MISMATCH,
             Error::TooLong { .. } => DATAFLAG_ERROR_TOO_LONG,
             Error::NoImmediate(_) => DATAFLAG_ERROR_NO_IMMEDIATE,
-            Error::NotInPlace => DATAFLAG_ERROR_NOT_IN_PLACE,
+            Error::NotInPlace => DATAFLAG_ERROR_NOT_RAW,
             Error::Incomplete { .. } => DATAFLAG_ERROR_INCOMPLETE,
             Error::Timeout(_) => DATAFLAG_ERROR_TIMEOUT,
             Error::Cancelled => DATAFLAG_ERROR_CANCELLED,
@@ -192,7 +192,7 @@ pub extern "C" fn dataflag_status_name(status: dataflag_status) -> *const c_char
         DATAFLAG_ERROR_CANCELLED DATAFLAG_ERROR_CLOSED DATAFLAG_ERROR_PEER_GONE
         DATAFLAG_ERROR_RESTARTED DATAFLAG_ERROR_PEER_ABORTED DATAFLAG_ERROR_ABORTED
         DATAFLAG_ERROR_LINK_DOWN DATAFLAG_ERROR_WIPED DATAFLAG_ERROR_CORRUPT
-        DATAFLAG_ERROR_ABANDONED DATAFLAG_ERROR_NOT_BUILT DATAFLAG_ERROR_NOT_IN_PLACE
+        DATAFLAG_ERROR_ABANDONED DATAFLAG_ERROR_NOT_BUILT DATAFLAG_ERROR_NOT_RAW
         DATAFLAG_ERROR_INCOMPLETE DATAFLAG_ERROR_GROUP_FAILED DATAFLAG_ERROR_OTHER_JOB
     };
     name.as_ptr().cast()

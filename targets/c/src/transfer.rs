@@ -107,7 +107,7 @@ impl Deref for Piece {
 
 /// Sends `count` pieces of any length, one after another, as one message. `wait` is optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dataflag_send_gather(
+pub unsafe extern "C" fn dataflag_send_vectored(
     sender: *mut dataflag_sender,
     pieces: *const dataflag_piece,
     count: usize,

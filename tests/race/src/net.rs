@@ -29,8 +29,8 @@ pub fn play(folder: &Path, rank: usize) -> Result<()> {
     let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     let theirs = trade(folder, "port", rank, free.to_string().as_bytes())?;
     let port = if rank == 0 { free } else { String::from_utf8(theirs)?.parse()? };
-    let address = Address::new("127.0.0.1", port).as_host(rank.to_string());
-    let (tx, rx) = Options::new().connect(&address, [Side::B, Side::A][rank])?;
+    let address = Address::new("127.0.0.1", port).host_label(rank.to_string());
+    let (tx, rx) = Options::new().open_at(&address, [Side::B, Side::A][rank])?;
     let mut link = Duplex(tx, rx);
     let mut options = group::Options::new();
     if let Ok(size) = std::env::var("TUNE_SIZE") { options = options.slot_size(size.parse()?); }

@@ -100,8 +100,8 @@ pub(super) struct Refused {
 impl Refused {
     /// How many operation numbers a call of `op` skips.
     ///
-    /// Peers that were not refused are still in the call that this rank missed. If its next call is
-    /// of the same kind, only the number can show that it is not the one that they are in.
+    /// Peers whose arguments were accepted are still in the call that this rank skipped. Its number
+    /// is skipped too, or they would take this rank's next call of the same kind for it.
     #[inline]
     fn skipped_by(self, op: Option<Op>) -> u64 {
         if op.is_some_and(|op| self.ops >> op as u16 & 1 == 1) { self.count.into() } else { 0 }

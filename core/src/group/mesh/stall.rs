@@ -12,8 +12,8 @@ use core::{future, pin::pin};
 ///
 /// The deadline bounds each wait for a peer, not a whole operation. Under
 /// [`Algorithm::Tree`](crate::group::Algorithm::Tree), a rank whose deadline has passed may wait as
-/// long again for the others to say whom they wait for. That wait begins at round 0. A policy that
-/// allows it no time has the nearest peer blamed, which may only be waiting for another.
+/// long again for the others to say whom they wait for. That wait begins at round 0. If the policy
+/// ends it at once, the rank blames the peer that it waited for, which may itself be waiting.
 pub trait Watch: Wait {
     /// Whether `rank` is known to be dead. It is asked before each pause about every rank that the
     /// wait could be for, so a costly answer should be looked up only now and then.
@@ -85,7 +85,7 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
         Ok(())
     }
 
-    /// Returns to the caller once, unless that blocks.
+    /// Yields once in an async operation. In a blocking one it does nothing.
     pub(in crate::group) fn give_way(&self) -> impl Future<Output = ()> + use<W, P, T> {
         let mut due = self.yields;
         future::poll_fn(move |context| {
@@ -101,7 +101,8 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
     /// The part of [`Operation::pause`] that blocks: one step of the [`State`] machine.
     #[inline(never)]
     pub(in crate::group) fn pause_blocking(&mut self, peer: usize) -> Outcome<(), W> {
-        // Partners get their openings now, so that they can find a disagreement. That is no progress.
+        // Partners get their openings now, so that they can find a disagreement. Sending them must
+        // not restart the deadline.
         let mut stall = self.stall;
         let lacks_credit = self.lacks_credit;
         self.try_open()?;
@@ -231,7 +232,7 @@ impl<W: Window, P: Choice, T: Watch> Operation<'_, W, P, T> {
         }
     }
 
-    /// Ends the operation because `peer` has sent what it cannot hold.
+    /// Ends the operation because `peer` has sent a malformed message.
     #[cold]
     pub(in crate::group) fn corrupt(&mut self, peer: usize) -> Halt<W::Error> {
         self.blame(peer, Cause::Broken(Fault::Corrupt))

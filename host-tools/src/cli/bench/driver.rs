@@ -49,7 +49,7 @@ pub(super) fn run(
             Some(launch) => as_rank(launch.rank, &address, &launch.job_across_hosts()),
             // Whoever names a network wants one, so each rank that is started here is a host.
             None => args.processes.run(args.ranks(), None, &|_| Ok(()), |rank, path| {
-                as_rank(rank, &address.as_host(rank.to_string()), &path.to_string_lossy())
+                as_rank(rank, &address.host_label(rank.to_string()), &path.to_string_lossy())
             }),
         };
     }

@@ -45,7 +45,7 @@ impl Address {
 
     /// Has this rank share memory only with ranks that give the same `name`, as if the others were
     /// on other hosts. By default it is `$DATAFLAG_HOST`, or empty.
-    pub fn as_host(self, name: impl Into<String>) -> Self {
+    pub fn host_label(self, name: impl Into<String>) -> Self {
         Self { own_host: Some(name.into()), ..self }
     }
 

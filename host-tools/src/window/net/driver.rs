@@ -1,7 +1,7 @@
 //! Who makes progress on a port: the halves and ranks that wait, and in between a thread of its own.
 //!
-//! Most providers move nothing unless they are called. So the *keeper* calls them while the program
-//! is busy elsewhere, sends the credit that has found no company, and keeps up the pulse.
+//! Most providers move nothing unless they are called. So that thread, the *keeper*, calls them while
+//! the program is busy elsewhere. It also sends credit that no put of data has carried, and pulses.
 
 use super::{life, port::Port, sys::Bell};
 use crate::window::{Transport, futex::Sleeper};
@@ -51,7 +51,7 @@ impl Shared {
         let is_in_use = port.news != *seen || port.has_work();
         port.progress();
         port.flush_all();
-        let until_pulse = port.tend();
+        let until_pulse = port.watch_and_pulse();
         *seen = port.news;
 
         // While the program makes progress itself, the keeper does not race it for each arrival.
@@ -108,7 +108,7 @@ impl Driver {
 
     pub(super) fn has_lost(&self, peer: usize) -> bool {
         self.with(|port| {
-            port.tend();
+            port.watch_and_pulse();
             port.peers.get(peer).and_then(Option::as_ref).is_some_and(|peer| peer.life.is_gone)
         })
     }

@@ -73,7 +73,7 @@ impl Peer {
         if std::mem::replace(&mut life.signs, (pulse, self.announced)) != life.signs {
             life.silence = Duration::ZERO;
         }
-        // Its last puts may be slower than its hanging up, so that counts only at the next look.
+        // Its last puts may arrive after its connection closes, so the close counts one check later.
         let is_closed = |stream: &TcpStream| match stream.peek(&mut [0]) {
             Ok(len) => len == 0,
             Err(error) => error.kind() != io::ErrorKind::WouldBlock,
@@ -94,7 +94,7 @@ impl Port {
     }
 
     /// Watches the peers, and sends each a pulse if one is due. Returns the time until the next.
-    pub(super) fn tend(&mut self) -> Duration {
+    pub(super) fn watch_and_pulse(&mut self) -> Duration {
         let now = Instant::now();
         self.watch_peers(now);
         let (own, announces) = (self.own, self.endpoint.traits.announces);

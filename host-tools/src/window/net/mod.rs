@@ -1,6 +1,6 @@
 //! Memory on other hosts, reached by puts through libfabric, which is loaded at run time.
 //!
-//! [`Options::connect`](crate::Options::connect) makes a link, and
+//! [`Options::open_at`](crate::Options::open_at) makes a link, and
 //! [`group::Options::join_at`](crate::group::Options::join_at) a group. **The data is neither
 //! encrypted nor authenticated**, so the network must be a trusted one.
 //!

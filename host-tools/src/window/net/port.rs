@@ -10,7 +10,7 @@ use std::{task::Waker, thread, time::Instant};
 
 /// The most bytes in a put. Longer writes are cut, and each piece leaves as the next is copied.
 const LONGEST_PUT: usize = (256 << 10) + 4096;
-/// After so many rounds of progress in which nothing happens, credit no longer waits for company.
+/// After so many rounds of progress in which nothing happens, credit is sent in a put of its own.
 const IDLE_ROUNDS: u32 = 400;
 
 /// A peer on another host.

@@ -189,7 +189,7 @@ fn reach_all(meeting: &mut Meeting<'_>, driver: &Driver) -> Result<()> {
     let reached = loop {
         let unheard = driver.with(|port| {
             port.progress();
-            port.tend();
+            port.watch_and_pulse();
             let is_unheard = |&peer: &usize| port.peers[peer].iter().any(|it| !it.life.is_heard);
             let unheard = (0..port.peers.len()).find(is_unheard)?;
             Some((unheard, port.live(unheard).is_none(), port.endpoint.traits.name.clone()))

@@ -1,7 +1,7 @@
 //! Reaching a target's memory through probe-rs, without resetting it.
 
 use super::chip;
-use crate::window::{OpenOptions, Wire};
+use crate::window::{OpenOptions, ProbeWire};
 use crate::{Error, Result};
 use probe_rs::architecture::arm::{
     ApAddress, ArmError, DapError, FullyQualifiedApAddress, memory::ArmMemoryInterface,
@@ -45,11 +45,11 @@ impl Route {
     pub(super) fn new(target: Target, options: &OpenOptions) -> Result<Self> {
         let port = chip::memory_port(&target, options)?;
         let wire = match (options.wire, &port) {
-            (Some(Wire::Swd), None) => {
+            (Some(ProbeWire::Swd), None) => {
                 return Err(Error::usage(format!("{} has no SWD, only JTAG", target.name)));
             }
-            (Some(Wire::Swd), _) => Some(WireProtocol::Swd),
-            (Some(Wire::Jtag), _) => Some(WireProtocol::Jtag),
+            (Some(ProbeWire::Swd), _) => Some(WireProtocol::Swd),
+            (Some(ProbeWire::Jtag), _) => Some(WireProtocol::Jtag),
             (None, _) => None,
         };
         let is_chosen = options.access_port.is_some();

@@ -94,8 +94,8 @@ impl Settings for dataflag_group_config {}
 /// The state of a rank.
 #[repr(C)]
 #[derive(Default)]
-pub struct dataflag_group_state {
-    /// `sizeof(dataflag_group_state)`, which you set.
+pub struct dataflag_rank_info {
+    /// `sizeof(dataflag_rank_info)`, which you set.
     pub struct_size: usize,
     /// This rank's number.
     pub rank: u32,
@@ -303,13 +303,13 @@ pub unsafe extern "C" fn dataflag_group_abort(group: *mut dataflag_group) -> dat
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dataflag_group_info(
     group: *mut dataflag_group,
-    state: *mut dataflag_group_state,
+    state: *mut dataflag_rank_info,
 ) -> dataflag_status {
     status(|| {
         // SAFETY: the caller keeps the header's rules.
         let (storage, struct_size) = unsafe { (storage(group)?, pointer::report_size(state)?) };
         let (rank, ranks) = (storage.rank as u32, storage.ranks as u32);
-        let mut filled = dataflag_group_state { struct_size, rank, ranks, ..Default::default() };
+        let mut filled = dataflag_rank_info { struct_size, rank, ranks, ..Default::default() };
         if let Some(failure) = storage.group.as_ref().map_or(storage.failure, Rank::failure) {
             filled.blamed = failure.rank as u32;
             filled.witness = failure.witness as u32;

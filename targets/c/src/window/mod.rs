@@ -84,8 +84,8 @@ pub struct dataflag_window {
     pub flush: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
     /// Optional: returns once no put reads its `data` any more. Zero unless it failed.
     ///
-    /// With it, `put` may return as soon as a transfer is queued. It requires `staging`, in which
-    /// all `data` then lies, and runs when that is used up and when the window is set up.
+    /// With it, `put` may return as soon as a transfer is queued. It requires `staging`, and every
+    /// put's `data` then points into that. It runs when `staging` is full, and at set-up.
     pub reclaim: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
     /// Optional: memory in which adjacent writes are merged into one put. Without it only a link's
     /// sender merges, on its stack, up to 512 B at a time.
@@ -93,7 +93,7 @@ pub struct dataflag_window {
     /// It serves one peer's window, must outlive the puts and the handles, and must not move. A call
     /// that is given this window must not run at the same time as another that uses the memory.
     pub staging: *mut c_void,
-    /// Its size: at least `DATAFLAG_MIN_STAGING`, of which the library keeps 256 B and an eighth.
+    /// Its size: at least `DATAFLAG_MIN_STAGING`. All but 256 B and an eighth of it holds messages.
     pub staging_size: usize,
 }
 
