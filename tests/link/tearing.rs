@@ -31,7 +31,12 @@ fn the_soundness_rule_is_right_and_tight_where_writes_tear() {
             restarts += outcome.restarts;
         } else if (protocol, order) != (Protocol::Checksum, Order::None) {
             // That one is refused for its handshake's sake: see the next test.
-            assert!(outcome.wrong > 0, "{protocol}, {guarantees}: refused, yet nothing went wrong");
+            // The sums of `checksum-markers` keep wrong data out, but a torn length ends its session.
+            let ended = if protocol == Protocol::ChecksumMarkers { outcome.stalls } else { 0 };
+            assert!(
+                outcome.wrong + ended > 0,
+                "{protocol}, {guarantees}: refused, yet nothing went wrong"
+            );
         }
     }
     assert!(restarts > 50, "{restarts}");

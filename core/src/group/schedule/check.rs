@@ -406,7 +406,7 @@ fn every_schedule_is_right_in_every_variant_on_small_groups() {
 
 #[test]
 fn every_schedule_is_right_at_every_size() {
-    for ranks in 18..=Layout::MAX_RANKS {
+    let check_size = |ranks: usize| {
         // Where data is divided, every rank has a part and the parts differ. Elsewhere it takes
         // several slices, which is enough to fill a link.
         let counts = |op, algorithm| match (op, algorithm) {
@@ -417,7 +417,13 @@ fn every_schedule_is_right_at_every_size() {
             _ => vec![ranks + 3],
         };
         check_all(ranks, counts, ranks..ranks + 1);
-    }
+    };
+    // It takes long, and nothing in it spins.
+    std::thread::scope(|scope| {
+        for first in [18, 19] {
+            scope.spawn(move || (first..=Layout::MAX_RANKS).step_by(2).for_each(check_size));
+        }
+    });
 }
 
 /// Checks the hierarchical schedules on ranks with these host `labels`, and what crosses the network.

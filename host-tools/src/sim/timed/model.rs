@@ -42,7 +42,7 @@ use std::{fmt, future, rc::Rc, time::Duration};
 ///     }
 ///     dataflag::Result::Ok(())
 /// });
-/// model.run(tasks)?.into_iter().collect::<Result<(), _>>()?;
+/// model.run(tasks)?.into_iter().collect::<dataflag::Result<()>>()?;
 /// assert_eq!(model.elapsed(), Duration::from_nanos(2500));
 /// # Ok::<(), dataflag::Error>(())
 /// ```
