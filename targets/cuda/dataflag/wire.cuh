@@ -52,6 +52,10 @@ inline constexpr unsigned ABORT = 280;
 inline constexpr unsigned WAKE_FOR_DATA = 284;
 inline constexpr unsigned WAKE_FOR_CREDIT = 288;
 inline constexpr unsigned BELL = 292;
+inline constexpr unsigned CLOSE_CHECK = 344;
+inline constexpr unsigned ABORT_CHECK = 348;
+inline constexpr unsigned PULSE = 352;
+inline constexpr unsigned LEFT = 356;
 inline constexpr unsigned CREDIT = 384;
 inline constexpr unsigned RING = 512;
 inline constexpr unsigned MARK_SHIFT = 30;
@@ -59,6 +63,7 @@ inline constexpr unsigned MARK_SHIFT = 30;
 namespace terms {
 inline constexpr unsigned INBOUND_SHIFT = 8;
 inline constexpr unsigned ATOMIC_MASK = 7;
+inline constexpr unsigned TEARS = 8;
 inline constexpr unsigned ORDER_SHIFT = 4;
 inline constexpr unsigned ORDER_MASK = 3;
 inline constexpr unsigned ORDER_NONE = 0;
@@ -93,6 +98,7 @@ inline constexpr unsigned PROTOCOL_AUTO = 6;
 inline constexpr unsigned MAX_SLOTS = 4096;
 inline constexpr unsigned MAX_SLOT_SIZE = 0x4000000u;
 inline constexpr unsigned MAX_RING_SIZE = 0x40000000u;
+inline constexpr unsigned MAX_TEARING_SLOTS = 253;
 inline constexpr unsigned SIGNAL_VALUE = 4;
 inline constexpr unsigned SIGNAL_LEN = 8;
 inline constexpr unsigned SIGNAL_EPOCH = 12;
@@ -113,6 +119,7 @@ inline constexpr unsigned SENTINEL_FIRST_MASK = 0x5A5A5A00u;
 inline constexpr unsigned AUTO_HEAD_SIZE = 64;
 inline constexpr unsigned AUTO_RAW = 0x40000000u;
 inline constexpr unsigned AUTO_MAX_FLAGGED = 5120;
+inline constexpr unsigned AUTO_MAX_SUMMED = 12288;
 }  // namespace slot
 namespace gpu {
 inline constexpr unsigned KIND = 3;

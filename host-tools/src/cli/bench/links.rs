@@ -81,7 +81,7 @@ impl Links {
         let (plays, attaches) =
             if member.rank == 0 { (Side::A, Side::B) } else { (Side::B, Side::A) };
         let connect = |&protocol| -> Result<(_, Box<dyn Contender>)> {
-            let (tx, rx) = self.options(protocol).connect(member.address, attaches)?;
+            let (tx, rx) = self.options(protocol).open_at(member.address, attaches)?;
             Ok((Some(protocol), Box::new(Duplex(tx, rx))))
         };
         let ends = self.protocols.iter().flatten().map(connect).collect::<Result<_>>()?;
