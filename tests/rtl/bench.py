@@ -23,6 +23,7 @@ from cocotbext.axi import (
 )
 from cocotbext.pcie.core import Device, MemoryEndpoint, RootComplex
 from cocotbext.pcie.core.caps import MsiCapability
+
 from host import Host
 from tools import ROOT
 from wire import NUMBERS, RING, Link, words

@@ -27,7 +27,13 @@ def share(cycles: list[int]) -> float:
 
 def cycles(protocol: str, width: int, order: str) -> dict[str, Any]:
     work = folder(f"cycles-{protocol}-{width}-{order}")
-    parameters: dict[str, int | str] = {"PROTOCOL": protocol, "DATA_WIDTH": width, "ORDER": order, "FLIGHT": FLIGHT, "RESPONSE": RESPONSE}
+    parameters: dict[str, int | str] = {
+        "PROTOCOL": protocol,
+        "DATA_WIDTH": width,
+        "ORDER": order,
+        "FLIGHT": FLIGHT,
+        "RESPONSE": RESPONSE,
+    }
     icarus("pair", parameters, [*SOURCES, HERE / "pair.sv"], work / "sim.vvp")
     result: dict[str, Any] = {"protocol": protocol, "width": width, "order": order, "messages": []}
     for trial in run(["vvp", "-n", work / "sim.vvp"]).split("trial ")[1:]:

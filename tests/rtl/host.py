@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from cocotb.triggers import ClockCycles
+
 from wire import NUMBERS, ONES, Link, Piece, fold, terms, words
 
 

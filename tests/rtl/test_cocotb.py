@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from cocotb_tools.runner import get_results, get_runner
+from cocotb_tools.check_results import get_results
+from cocotb_tools.runner import get_runner
+
 from tools import PROTOCOLS, ROOT, RTL, SOURCES, Parameters, elaborate, icarus, yosys
 
 WIDTHS = [32, 64, 128, 256, 512]
@@ -27,7 +29,9 @@ def simulate(test: str, top: str, parameters: Parameters, work: Path, through_yo
 
 def vector_designs() -> list[Parameters]:
     """One design for each protocol, slot size and epoch in the vectors. The widths take turns."""
-    titles = [line.split()[1:] for line in (ROOT / "tests/vectors/slots.txt").read_text().splitlines() if line.startswith("vector ")]
+    titles = [
+        line.split()[1:] for line in (ROOT / "tests/vectors/slots.txt").read_text().splitlines() if line.startswith("vector ")
+    ]
     atomics: dict[tuple[str, int, int], int] = {}
     for protocol, atomic, _, slot_size, epoch, _ in titles:
         if protocol in PROTOCOLS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
+
 from tools import HERE, SOURCES, elaborate
 
 FORMAL = HERE / "formal"
@@ -37,7 +38,13 @@ OUTBOX, INBOX, CREDIT = Proof("outbox", depth=8), Proof("inbox", depth=3), Proof
 SENDERS = {protocol: Proof("sender", {"PROTOCOL": protocol}) for protocol in ("ll", "line", "sentinel", "checksum", "signal")}
 DECODERS = {
     protocol: Proof("decoder", {"PROTOCOL": protocol, "DATA_WIDTH": width, "SLOT_SIZE": size})
-    for protocol, width, size in [("ll", 32, 12), ("line", 256, 100), ("sentinel", 512, 100), ("checksum", 256, 60), ("signal", 256, 60)]
+    for protocol, width, size in [
+        ("ll", 32, 12),
+        ("line", 256, 100),
+        ("sentinel", 512, 100),
+        ("checksum", 256, 60),
+        ("signal", 256, 60),
+    ]
 }
 
 FAULTS = [
@@ -76,7 +83,9 @@ def check(proof: Proof, work: Path, fault: Fault | None = None) -> str:
         sources[index] = work / "faulty.sv"
         sources[index].write_text(text.replace(fault.right, fault.wrong))
         parameters["ONLY"] = fault.property
-    script = elaborate(proof.harness, parameters, [*sources, FORMAL / "queue.sv", FORMAL / f"{proof.harness}.sv"]).replace("-sv", "-sv -formal")
+    script = elaborate(proof.harness, parameters, [*sources, FORMAL / "queue.sv", FORMAL / f"{proof.harness}.sv"]).replace(
+        "-sv", "-sv -formal"
+    )
     if proof.depth:
         script += "proc\nmemory_collect\nmemory_map\nflatten\nopt_clean\n"
     else:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+
 from tools import HERE, PROTOCOLS, RTL, TARGET, run
 
 DATAFLAG = os.environ.get("DATAFLAG", str(TARGET / "debug/dataflag"))
@@ -79,7 +80,8 @@ def test_ping_stream_inspect_and_conform(protocol: str, width: int, tmp_path: Pa
 
 
 @pytest.mark.parametrize(
-    ("protocol", "width", "order"), [("sentinel", 32, "none"), ("sentinel", 512, "fenced"), ("checksum", 512, "none"), ("signal", 32, "fenced")]
+    ("protocol", "width", "order"),
+    [("sentinel", 32, "none"), ("sentinel", 512, "fenced"), ("checksum", 512, "none"), ("signal", 32, "fenced")],
 )
 def test_conform_where_the_host_guarantees_less(protocol: str, width: int, order: str, tmp_path: Path) -> None:
     with simulator(*design(protocol, width), "--window", tmp_path / "window"):

@@ -1,6 +1,7 @@
 """Verilator's lint, with every warning."""
 
 import pytest
+
 from tools import HERE, PROTOCOLS, RTL, Parameters, literal, run
 
 

@@ -46,6 +46,8 @@ module dataflag_decoder #(
   localparam logic [OFFSET_WIDTH-1:0] BEATS = ~(OFFSET_WIDTH'(BYTES - 1));
   // In `ll`, the length is the first word of payload.
   localparam int PREFIX = PROTOCOL == dataflag_layout::LL ? 4 : 0;
+  // At 32 bits, every other beat of `ll` is only a flag, which the proof module has a copy of.
+  localparam int STEP = PROTOCOL == dataflag_layout::LL && BYTES == 4 ? 8 : BYTES;
 
   logic fetching, retry, started, piece_room;
   logic valid1, valid2, valid3, clean3, too_long3;
@@ -91,7 +93,7 @@ module dataflag_decoder #(
     valid3 <= valid2;
     clean3 <= read_clean;
     too_long3 <= length2 > SLOT_SIZE;
-    if (fetching && piece_room && read_ready && !proving) ahead <= (ahead + OFFSET_WIDTH'(BYTES)) & BEATS;
+    if (fetching && piece_room && read_ready && !proving) ahead <= (ahead + OFFSET_WIDTH'(STEP)) & BEATS;
     if (!started) left <= LEFT_WIDTH'(length2) + LEFT_WIDTH'(PREFIX);
 
     if (wake || (valid3 && !clean3)) retry <= 1;
@@ -107,8 +109,8 @@ module dataflag_decoder #(
       started <= !last;
       done <= last;
       left <= left - LEFT_WIDTH'(size);
-      size <= dataflag_layout::beat_payload(PROTOCOL, BYTES, beat[8:0] + 9'(BYTES));
-      if (!last) beat <= (beat + OFFSET_WIDTH'(BYTES)) & BEATS;
+      size <= dataflag_layout::beat_payload(PROTOCOL, BYTES, beat[8:0] + 9'(STEP));
+      if (!last) beat <= (beat + OFFSET_WIDTH'(STEP)) & BEATS;
     end
     if (valid3 && clean3 && length_proven3 && bad_length) corrupt <= 1;
     if ((valid3 && (!accept || last)) || !open || rst) begin

@@ -35,7 +35,21 @@ module dataflag_flagged_proof #(
   logic [GROUPS*FLAGS-1:0] fresh3;
   logic [GROUPS-1:0] satisfied3;
 
-  assign wake = write_strobe != 0 && 32'(write_offset) >= RING && (32'(write_offset) + BYTES) % BLOCK == 0;
+  logic flag_written;
+  assign flag_written = write_strobe != 0 && 32'(write_offset) >= RING && (32'(write_offset) + BYTES) % BLOCK == 0;
+
+  if (FLAGS > 1 && GROUP > BYTES) begin : g_wake_by_pair
+    // A pair's second flag usually follows its first at once, and a read between the two would have to be
+    // repeated. So the first flag wakes the decoder only when the second is due.
+    localparam int DELAY = BLOCK / BYTES;
+    logic [DELAY-1:0] earlier;
+    logic ends_pair;
+    assign ends_pair = (32'(write_offset) + BYTES) % GROUP == 0;
+    assign wake = (flag_written && ends_pair) || earlier[DELAY-1];
+    always_ff @(posedge clk) earlier <= DELAY'({earlier, flag_written && !ends_pair});
+  end else begin : g_wake_by_flag
+    assign wake = flag_written;
+  end
 
   for (genvar i = 0; i < GROUPS * FLAGS; i++) begin : g_flag
     logic [31:0] flag2;
