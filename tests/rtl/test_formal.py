@@ -89,23 +89,32 @@ def check(proof: Proof, work: Path, fault: Fault | None = None) -> str:
     if proof.depth:
         script += "proc\nmemory_collect\nmemory_map\nflatten\nopt_clean\n"
     else:
-        script += "proc\nflatten\nopt_expr -keepdc\nopt_clean\nmemory_collect\nmemory_map\nopt_clean\n"
+        # Without `opt_reduce`, every bit of a RAM has a write enable of its own, which is slow to map.
+        script += "proc\nflatten\nopt_expr -keepdc\nopt_clean\nopt_reduce\nopt_clean\nmemory_collect\nmemory_map\nopt_clean\n"
     if proof.harness == "decoder":
         # Its copies of the proofs start scrubbed.
         script += "setundef -zero -init w:*.ram.entries* %ci1\n"
     engine = "smtbmc --unroll z3" if proof.depth and not fault else "abc pdr"
     options = f"mode prove\ndepth {proof.depth or 1}\naigsmt none"
     (work / "proof.sby").write_text(f"[options]\n{options}\n[engines]\n{engine}\n[script]\n{script}")
-    done = subprocess.run(["sby", "-f", "proof.sby"], cwd=work, capture_output=True, text=True, check=False)
+    # With a job slot to spare, this version of SymbiYosys spins while it waits for its solver.
+    done = subprocess.run(["sby", "-j", "1", "-f", "proof.sby"], cwd=work, capture_output=True, text=True, check=False)
     print(done.stdout, done.stderr)
     return (work / "proof/status").read_text().split()[0]
 
 
-@pytest.mark.parametrize("proof", [OUTBOX, INBOX, CREDIT, *SENDERS.values(), *DECODERS.values()], ids=str)
+def case(value: Proof | Fault) -> object:
+    """Each protocol takes about a minute, so all but `line` are left to tests/long."""
+    proof = value.proof if isinstance(value, Fault) else value
+    is_long = proof.parameters.get("PROTOCOL", "line") != "line"
+    return pytest.param(value, id=str(value), marks=[pytest.mark.long] if is_long else [])
+
+
+@pytest.mark.parametrize("proof", [case(proof) for proof in (OUTBOX, INBOX, CREDIT, *SENDERS.values(), *DECODERS.values())])
 def test_proof(proof: Proof, tmp_path: Path) -> None:
     assert check(proof, tmp_path) == "PASS"
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=str)
+@pytest.mark.parametrize("fault", [case(fault) for fault in FAULTS])
 def test_fault(fault: Fault, tmp_path: Path) -> None:
     assert check(fault.proof, tmp_path, fault) == "FAIL"

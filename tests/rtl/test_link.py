@@ -88,6 +88,15 @@ def test_conform_where_the_host_guarantees_less(protocol: str, width: int, order
         assert ("wash" in conform(tmp_path / "window", "--order", order, "--atomic", "4")) == (order == "none")
 
 
+@pytest.mark.parametrize(("protocol", "width", "order"), [("line", 512, "ordered"), ("sentinel", 32, "none")])
+def test_behind_an_emulated_fabric(protocol: str, width: int, order: str, tmp_path: Path) -> None:
+    with simulator(*design(protocol, width), "--window", tmp_path / "window"):
+        fabric = f"latency=50ms,atomic=4,order={order}"
+        report = dataflag("ping", tmp_path / "window", "-n", "8", "--bytes", "300", "--fabric", fabric, *PATIENT)
+    # Only the host's writes are delayed, and tearing lands a piece up to a 32nd of the latency early.
+    assert report["wrong"] == 0 and report["min_us"] > 48_000
+
+
 def test_qualify_then_a_reset_then_another_format(tmp_path: Path) -> None:
     window = tmp_path / "window"
     with simulator("--window", window) as process:

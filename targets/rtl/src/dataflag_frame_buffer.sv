@@ -60,7 +60,7 @@ module dataflag_frame_buffer #(
   assign s_axis_tready = !(frame_valid && next_valid) && !(valid && last);
   assign length = received | LENGTH_WIDTH'(size) & LENGTH_WIDTH'(BYTES - 1);
   assign keeps = !doomed && !bad && !flush
-      && (size == 0 || 32'(received) < SLOT_SIZE / BYTES * BYTES
+      && (size == 0 || $signed(32'(received)) < SLOT_SIZE / BYTES * BYTES
           || (32'(received) == SLOT_SIZE / BYTES * BYTES && 32'(size) <= SLOT_SIZE % BYTES));
   assign empty = !frame_valid && !next_valid && !in_frame && !valid;
 
