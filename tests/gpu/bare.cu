@@ -51,9 +51,9 @@ __global__ void repeat(Access access, char* host, u32 lanes) {
     }
 }
 
-__global__ void copy(uint4* to, const uint4* from) {
+__global__ void copy(uint4* to, const uint4* from, u32 len = HALF) {
 #pragma unroll 4
-    for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < HALF / 16; index += gridDim.x * blockDim.x) {
+    for (u32 index = blockIdx.x * blockDim.x + threadIdx.x; index < len / 16; index += gridDim.x * blockDim.x) {
         to[index] = from[index];
     }
 }
@@ -147,6 +147,25 @@ int main() {
     show("from the GPU, stores of one block", rate([&] { copy<<<1, 1024>>>((uint4*)host, (uint4*)device); }), "GB/s");
     show("to the GPU, loads of 32 blocks", rate([&] { copy<<<32, 1024>>>((uint4*)device, (uint4*)host); }), "GB/s");
     show("from the GPU, stores of 32 blocks", rate([&] { copy<<<32, 1024>>>((uint4*)host, (uint4*)device); }), "GB/s");
+
+    // The host's share of a message: its cache has just lost the lines to the GPU.
+    const auto host_rate = [&](bool writes) {
+        constexpr u32 LEN = 16 << 10, TIMES = 500;
+        static char own[LEN];
+        std::chrono::duration<double, std::nano> total{};
+        for (u32 time = 0; time < TIMES; time++) {
+            copy<<<1, 1024>>>((uint4*)(writes ? device : host), (uint4*)(writes ? host : device), LEN);
+            CHECK(cudaDeviceSynchronize());
+            const auto start = std::chrono::steady_clock::now();
+            memcpy(writes ? host : own, writes ? own : host, LEN);
+            asm volatile("" :: "r"(own) : "memory");
+            std::atomic_thread_fence(std::memory_order_seq_cst);
+            total += std::chrono::steady_clock::now() - start;
+        }
+        return LEN * TIMES / total.count();
+    };
+    show("host copy over what the GPU has read", host_rate(true), "GB/s");
+    show("host copy of what the GPU has written", host_rate(false), "GB/s");
 
     // The time depends on where in the GPU's cache a slot lies, so one slot is tried in 16 places.
     double least = 1e9, most = 0;

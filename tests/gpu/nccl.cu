@@ -54,7 +54,11 @@ struct Rank {
     void measure(bool reduces, size_t size, std::barrier<>& together) {
         const int operations = size > 1 << 20 ? 20 : 200;
         // NCCL connects at the first call, which a graph cannot hold.
+        together.arrive_and_wait();
         enqueue(reduces, size / 4);
+        CHECK(cudaStreamSynchronize(stream));
+        // Work that is queued behind a waiting kernel can hold up another rank's, in the same hardware queue.
+        together.arrive_and_wait();
         CHECK(cudaMemsetAsync(out, 0xFF, size, stream));
         CHECK(cudaStreamSynchronize(stream));
         together.arrive_and_wait();

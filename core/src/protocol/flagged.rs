@@ -107,10 +107,10 @@ pub(super) fn write<W: Window>(
         write_block(shape, window, slot, index, payload, len as u32)?;
         index += 1;
         rest = after;
-        // The blocks after the first are contiguous.
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= shape.payload()) {
             let at = block_at(shape, slot, index);
-            let done = write_run(shape, ram, at, rest, len as u32, slot.epoch);
+            let run = word::split(rest, contiguous(shape, index, rest.len())).0;
+            let done = write_run(shape, ram, at, run, len as u32, slot.epoch);
             index += done;
             rest = word::split(rest, done * shape.payload()).1;
         }
@@ -123,6 +123,15 @@ pub(super) fn write<W: Window>(
         write_block(shape, window, slot, index, &[], 0)?;
     }
     Ok(())
+}
+
+/// How many of the `len` payload bytes from block `index` on lie in consecutive blocks.
+#[inline(always)]
+fn contiguous(shape: Shape, index: usize, len: usize) -> usize {
+    match (HEAD_SIZE / shape.size()).saturating_sub(index) {
+        0 => len,
+        in_head => len.min(in_head * shape.payload()),
+    }
 }
 
 /// The count that `$body` gives with `$constant` set to `$shape`, if that is a named shape of 32 B
@@ -147,6 +156,9 @@ macro_rules! if_wide {
 /// This is [`write_block`] in a tight loop with wide copies. Without those it writes nothing.
 #[inline(always)]
 fn write_run(shape: Shape, ram: Ram<'_>, at: usize, data: &[u8], len: u32, epoch: u32) -> usize {
+    if shape == Shape::LL {
+        return write_ll_run(ram, at, data.as_chunks().0, epoch).unwrap_or(0);
+    }
     if_wide!(shape as SHAPE => {
         let payloads = data.as_chunks::<{ SHAPE.payload() }>().0;
         let size = payloads.len().saturating_mul(SHAPE.size());
@@ -164,6 +176,11 @@ fn write_run(shape: Shape, ram: Ram<'_>, at: usize, data: &[u8], len: u32, epoch
 /// Like [`write_run`], but fills `buf` from the blocks at `at`, up to the first that is missing.
 #[inline(always)]
 fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -> usize {
+    if shape == Shape::LL {
+        // The last payload is left to `is_readable`, which also waits for the padding after it.
+        let before_last = word::range_mut(buf, 0, buf.len().saturating_sub(1));
+        return read_ll_run(ram, at, before_last.as_chunks_mut().0, epoch).unwrap_or(0);
+    }
     if_wide!(shape as SHAPE => {
         let payloads = buf.as_chunks_mut::<{ SHAPE.payload() }>().0;
         let size = payloads.len().saturating_mul(SHAPE.size());
@@ -178,6 +195,36 @@ fn read_run(shape: Shape, ram: Ram<'_>, at: usize, buf: &mut [u8], epoch: u32) -
             done
         })
     })
+}
+
+/// [`write_run`] for `ll`, where a block is one store. It writes nothing if that could tear.
+#[inline]
+fn write_ll_run(ram: Ram<'_>, at: usize, payloads: &[[u8; 4]], epoch: u32) -> Option<usize> {
+    let run = ram.part(at, payloads.len() * 8).filter(|run| run.guarantees().atomic() >= 8)?;
+    for (block, payload) in run.chunks(8).zip(payloads) {
+        let Ok(()) = write_atomically(Shape::LL, &block, 0, payload, 0, epoch);
+    }
+    Some(payloads.len())
+}
+
+/// [`read_run`] for `ll`, where a block is one load. The loop is short, so its cache misses overlap.
+#[inline]
+fn read_ll_run(ram: Ram<'_>, at: usize, payloads: &mut [[u8; 4]], epoch: u32) -> Option<usize> {
+    let run = ram.part(at, payloads.len() * 8).filter(|run| run.guarantees().atomic() >= 8)?;
+    let mut done = 0;
+    for (block, payload) in run.chunks(8).zip(payloads) {
+        let mut bytes = [0; 8];
+        let Ok(()) = block.read(0, &mut bytes);
+        let both = u64::from_le_bytes(bytes);
+        if (both >> 32) as u32 != epoch {
+            break;
+        }
+        *payload = (both as u32).to_le_bytes();
+        done += 1;
+    }
+    // As in `is_readable`.
+    let Ok(()) = run.acquire();
+    Some(done)
 }
 
 /// Writes a message with no payload whose length word is `length_word`.
@@ -258,7 +305,8 @@ pub(super) fn read<W: Window>(
         rest = after;
         if let Some(ram) = window::cached_ram(window).filter(|_| rest.len() >= payload) {
             let at = block_at(shape, slot, index);
-            let done = read_run(shape, ram, at, rest, slot.epoch);
+            let run = word::range_mut(rest, 0, contiguous(shape, index, rest.len()));
+            let done = read_run(shape, ram, at, run, slot.epoch);
             index += done;
             rest = word::range_mut(rest, done * payload, usize::MAX);
         }
@@ -290,4 +338,31 @@ pub(super) fn proof<W: Window>(
     }
     let seen = flag(shape, window, slot, index)?;
     Ok(Some(Proof::epoch(Part::Block(index as u32), slot.epoch, seen)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::window::{Guarantees, Memory, Order};
+
+    #[test]
+    fn a_run_of_ll_blocks_ends_before_whichever_is_missing() {
+        let guarantees = Guarantees::new(8, Order::Fenced);
+        let slot = Slot { head: 512, body: 0, capacity: 100, epoch: 7, guarantees };
+        let data: [u8; 100] = core::array::from_fn(|index| index as u8 + 1);
+        for len in 1..=data.len() {
+            let blocks = Shape::LL.blocks(len);
+            for missing in 1..=blocks {
+                let (memory, mut buf) = (Memory::<1024>::new(), [0; 100]);
+                let ram = memory.window();
+                let Ok(()) = write(Shape::LL, &ram, &slot, len, 0, &data[..len]);
+                let Ok(()) = ram.store(block_at(Shape::LL, &slot, missing) + 4, 6);
+                // Missing padding holds back the last payload.
+                let arrived = (missing - 1).min(len.div_ceil(4) - 1) * 4;
+                let expected = if missing == blocks { len } else { arrived };
+                assert_eq!(read(Shape::LL, &ram, &slot, len, 0, &mut buf[..len]), Ok(expected));
+                assert_eq!(buf[..expected], data[..expected], "{len} B without block {missing}");
+            }
+        }
+    }
 }

@@ -40,6 +40,12 @@ impl<'a> Ram<'a> {
         }
     }
 
+    /// Splits it into parts of `size` bytes. Their bounds checks fold away if that is a constant.
+    #[inline]
+    pub(crate) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
+        self.span.chunks(size).map(move |span| Self { span, ..self })
+    }
+
     /// Runs `work` on `size` bytes at `offset` as a [`WideRam`], if they exist and there is AVX2.
     ///
     /// Mark `work` `#[inline(always)]`, so that it is compiled as AVX2 code.
@@ -75,10 +81,10 @@ impl WideRam<'_> {
         self.window.prefetch_ahead(offset, len, self.size());
     }
 
-    /// Splits it into parts of `size` bytes. Their bounds checks fold away if that is a constant.
+    /// [`Ram::chunks`].
     #[inline]
     pub(crate) fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
-        self.window.span.chunks(size).map(move |span| Self { window: Ram { span, ..self.window } })
+        self.window.chunks(size).map(|window| Self { window })
     }
 }
 

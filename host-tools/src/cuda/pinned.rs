@@ -130,6 +130,12 @@ impl Window for Pinned {
         Some(Self { ram: self.ram.part(offset, size)?, pages: self.pages.clone() })
     }
 
+    /// Only on x86 is the memory known to be coherent, with the barriers of plain RAM.
+    #[inline(always)]
+    fn as_ram(&self) -> Option<Ram<'_>> {
+        cfg!(target_arch = "x86_64").then_some(self.ram)
+    }
+
     forward_window! { through_ram:
         load(offset: usize) -> u32;
         store(offset: usize, word: u32) -> ();

@@ -356,7 +356,12 @@ public:
         // Orders every thread's use of the buffer's old contents before the copy into it.
         Team::sync();
         if (Team::ONE_WARP && limit != 0 && timeout.nanoseconds != 0) {
-            delay_.hold_back();
+            // Within the GPU a wasted poll costs less than a late one.
+            if (Scope::WIDEST == System::WIDEST) {
+                delay_.hold_back();
+            } else {
+                delay_ = {};
+            }
             if (__builtin_expect(Protocol::template read_fast<Plan>(this->slot_, out, limit, len_word_, delay_), 1)) {
                 // Orders every lane's part of the copy before the caller's reads.
                 Team::sync();

@@ -188,7 +188,7 @@ private:
 
 // Times the polls of the fast path, on which one warp receives a short message.
 //
-// A poll that leaves just before the message arrives costs a whole extra trip to memory. So where
+// A poll that leaves just before the message arrives costs a whole extra trip across the bus. So where
 // messages tend to arrive just after the call, as replies do, the first poll is delayed a little.
 class PollDelay {
 public:
