@@ -44,7 +44,7 @@ constants! {
     REPORT_FAILURE: usize = 128;
     REPORT_SIZE: usize = 160;
 
-    // A failure. The first three bytes of its verdict are the cause, the rank to blame and the finder.
+    // A failure. The first three bytes of its verdict are the cause, the rank to blame and the witness.
     FAILURE_VERDICT: usize = 0;
     FAILURE_COMPLETED: usize = 8;
     FAILURE_CALL: usize = 16;
@@ -67,7 +67,7 @@ constants! {
     STATE_SIZE: usize = 128;
 
     // An inbox. Two areas of proofs for each channel follow its control block, and then two raw ones.
-    /// The finder of a failure, plus one.
+    /// The witness of a failure, plus one.
     INBOX_FAILED: usize = 0;
     /// Room for a failure from each rank.
     INBOX_FAILURES: usize = 512;

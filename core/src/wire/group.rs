@@ -20,7 +20,7 @@ constants! {
     ANSWER: usize = 96;
     RECORDS_SIZE: usize = 128;
 
-    // Offsets in a failure. Its first three bytes are the cause, the rank to blame and the finder.
+    // Offsets in a failure. Its first three bytes are the cause, the rank to blame and the witness.
     FAILURE_FAULT: usize = 4;
     FAILURE_CALL: usize = 8;
     FAILURE_THEIRS: usize = 32;

@@ -14,10 +14,10 @@ pub struct Failure {
     /// The rank to blame.
     pub rank: usize,
     /// The rank whose kernel found it.
-    pub finder: usize,
-    /// How many operations the finder had completed.
+    pub witness: usize,
+    /// How many operations the witness had completed.
     pub completed: u32,
-    /// The finder's call, or if ranks disagree, that of most.
+    /// The witness's call, or if ranks disagree, that of most.
     call: Call,
     /// The blamed rank's call if ranks disagree, and its number of rows if they did not fit.
     theirs: u64,
@@ -43,7 +43,7 @@ impl Failure {
     /// The failure in a rank's `report`, if it has one.
     pub(crate) fn read<W: Window>(report: &W, at: usize) -> Result<Option<Self>, W::Error> {
         let at = at + REPORT_FAILURE;
-        let [cause, rank, finder, _] = report.load(at + FAILURE_VERDICT)?.to_le_bytes();
+        let [cause, rank, witness, _] = report.load(at + FAILURE_VERDICT)?.to_le_bytes();
         let cause = match cause {
             0 => return Ok(None),
             CAUSE_TIMEOUT => Cause::Timeout,
@@ -57,7 +57,7 @@ impl Failure {
         Ok(Some(Self {
             cause,
             rank: rank.into(),
-            finder: finder.into(),
+            witness: witness.into(),
             completed: report.load(at + FAILURE_COMPLETED)?,
             call: Call(read_wide(report, at + FAILURE_CALL)?),
             theirs: read_wide(report, at + FAILURE_THEIRS)?,
@@ -78,7 +78,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, finder, call, .. } = *self;
+        let Self { rank, witness, call, .. } = *self;
         let theirs = Call(self.theirs);
         write!(f, "the GPU group failed in operation {}: ", u64::from(self.completed) + 1)?;
         match self.cause {
@@ -86,7 +86,7 @@ impl fmt::Display for Failure {
                 write!(f, "rank {rank} died, left or aborted, and is missing from {call}")
             }
             Cause::Timeout => {
-                write!(f, "rank {finder} timed out waiting for rank {rank} in {call}")
+                write!(f, "rank {witness} timed out waiting for rank {rank} in {call}")
             }
             Cause::Disagrees if theirs.refused() != call.refused() => write!(
                 f,
@@ -98,13 +98,13 @@ impl fmt::Display for Failure {
             Cause::Overflow => {
                 write!(f, "rank {rank} has no room for the {} rows of its experts", self.theirs)
             }
-            Cause::Routing if rank == finder => write!(
+            Cause::Routing if rank == witness => write!(
                 f,
                 "rank {rank} gave {call} an expert that does not exist or is repeated, or choices or origins that no dispatch had"
             ),
             Cause::Routing => write!(
                 f,
-                "in {call}, rank {rank} repeated an expert, or returned other rows than rank {finder} chose"
+                "in {call}, rank {rank} repeated an expert, or returned other rows than rank {witness} chose"
             ),
         }
     }

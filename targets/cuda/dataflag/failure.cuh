@@ -33,10 +33,10 @@ inline __device__ __noinline__ void fail(char* own, u32 cause, u32 blamed, u64 c
     const Member& member = at<Member>(own, 0);
     if (atomicCAS(&at<u64>(own, gpu::PRIVATE_CLAIM), 0, 1) != 0) return;
     Failure failure{cause | blamed << 8 | member.rank << 16, completed_operations(own), call, theirs};
-    // Acquiring orders the finder's number before its failure. Pairs with the release below.
-    const u64 finder = System::load_acquire(member.inbox + gpu::INBOX_FAILED) - 1;
-    if (finder < member.ranks) {
-        const char* const found = member.inbox + gpu::INBOX_FAILURES + finder * gpu::FAILURE_SIZE;
+    // Acquiring orders the witness's number before its failure. Pairs with the release below.
+    const u64 witness = System::load_acquire(member.inbox + gpu::INBOX_FAILED) - 1;
+    if (witness < member.ranks) {
+        const char* const found = member.inbox + gpu::INBOX_FAILURES + witness * gpu::FAILURE_SIZE;
         failure = {System::load_wide(found + gpu::FAILURE_VERDICT), System::load_wide(found + gpu::FAILURE_COMPLETED),
                    System::load_wide(found + gpu::FAILURE_CALL), System::load_wide(found + gpu::FAILURE_THEIRS)};
     } else {
@@ -47,7 +47,7 @@ inline __device__ __noinline__ void fail(char* own, u32 cause, u32 blamed, u64 c
         }
     }
     // An inbox that was overwritten may hold no verdict, and the host must still learn of a failure.
-    if (failure.verdict == 0) failure.verdict = gpu::CAUSE_GONE | finder << 8 | member.rank << 16;
+    if (failure.verdict == 0) failure.verdict = gpu::CAUSE_GONE | witness << 8 | member.rank << 16;
     store_failure(member.report + gpu::REPORT_FAILURE, failure);
 }
 

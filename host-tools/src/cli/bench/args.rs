@@ -240,6 +240,8 @@ impl Args {
         let limit = match self.window {
             // The simulator keeps every rank in one process.
             Some(Spec::Sim) => memory::buffer_limit(buffers * self.ranks(), 1),
+            // The ranks' buffers are in the GPU's memory.
+            Some(Spec::Cuda(_)) => memory::buffer_limit(buffers, 1),
             _ => memory::buffer_limit(buffers, self.ranks()),
         };
         1 << limit.clamp(1, MAX_SIZE.min(usize::MAX as u64 / 8)).ilog2()

@@ -160,9 +160,14 @@ impl Meeting {
 
     /// Whether `rank` has died, left or aborted. A lock that cannot be read is left to the deadline.
     pub(super) fn is_gone(&self, rank: usize) -> bool {
+        self.record(rank).stage == STAGE_ABORTED || self.has_let_go(rank)
+    }
+
+    /// Whether `rank` has died or left. One that has only aborted still maps the others' inboxes.
+    fn has_let_go(&self, rank: usize) -> bool {
         let record = self.record(rank);
         let is_dead = || rank != self.rank && !self.claim.is_end_locked(rank as u8).unwrap_or(true);
-        record.life != self.records[rank].life || record.stage >= STAGE_LEFT || is_dead()
+        record.life != self.records[rank].life || record.stage == STAGE_LEFT || is_dead()
     }
 
     pub(super) fn is_in_this_process(&self, rank: usize) -> bool {
@@ -183,7 +188,7 @@ impl Meeting {
     /// Gives other processes a second to close this rank's inbox, as CUDA asks before it is freed.
     pub(super) fn wait_for_other_processes(&self) {
         let start = Instant::now();
-        let holds_inbox = |rank| !self.is_in_this_process(rank) && !self.is_gone(rank);
+        let holds_inbox = |rank| !self.is_in_this_process(rank) && !self.has_let_go(rank);
         while (0..self.records.len()).any(holds_inbox) && start.elapsed() < Duration::from_secs(1) {
             thread::sleep(PAUSE);
         }

@@ -77,9 +77,8 @@ pub struct Group {
     inboxes: Inboxes,
     report: Pinned,
     _private: Buffer,
-    /// The end of the last operation that was not captured, and its stream.
+    /// The end of the last operation that was not captured.
     last: Event,
-    last_stream: Option<RawStream>,
     refused: u8,
     aborted: bool,
 }
@@ -121,7 +120,6 @@ impl Group {
             report,
             _private: private,
             last,
-            last_stream: None,
             refused: 0,
             aborted: false,
         })
@@ -197,9 +195,8 @@ impl Group {
             if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
                 return self.kernels.launch(plan, launch, handle);
             }
-            if self.last_stream.replace(stream).is_some_and(|previous| previous != stream) {
-                sys::cuStreamWaitEvent(handle, last, 0).result()?;
-            }
+            // Also on the same handle, since one handle names each thread's own default stream.
+            sys::cuStreamWaitEvent(handle, last, 0).result()?;
             self.kernels.launch(plan, launch, handle)?;
             sys::cuEventRecord(last, handle).result()
         });
