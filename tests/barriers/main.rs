@@ -26,6 +26,7 @@ const UNTESTED: &[(&str, &str)] = &[
     ("link/attach.rs greet acquire", READ_THEN_WRITE),
     ("link/wash.rs has_arrived acquire", READ_THEN_WRITE),
     ("link/incoming.rs wait_and_consume complete", "it runs on plain RAM only"),
+    ("protocol/flagged.rs read_ll_run acquire", "it runs on plain RAM only"),
     ("foreign.rs is_fresh acquire", "`try_read` asks again after a barrier of its own"),
     ("link/address.rs take acquire", "stale words fail their check, and the next poll reads again"),
     ("window/mmio.rs notify release", "it empties write-combining buffers of real hardware"),

@@ -7,6 +7,7 @@ import resource
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -82,19 +83,45 @@ def rtl(dataflag: str, path: Path) -> Iterator[str]:
         print(f"| {name} | {row['width']} | {' | '.join(cells)} |")
 
 
+def gpu(dataflag: str, bare: Path, results: Path) -> Iterator[str]:
+    """Predicts the JSON of `bench pingpong --window cuda:0` from what tests/gpu/bare.cu printed on that machine."""
+    rows = [line.rsplit(maxsplit=2) for line in bare.read_text().splitlines()]
+    figures = {name: float(value) for name, value, _ in rows}
+    latency = figures["host round trip, one 16 B word, in a ring of 64"] / 2
+    fence = figures["GPU store of 16 B and a system fence"]
+    # In a round trip each byte is copied four times, one after another.
+    copies = [
+        "host copy over what the GPU has read",
+        "to the GPU, loads of one block",
+        "from the GPU, stores of one block",
+        "host copy of what the GPU has written",
+    ]
+    bandwidth = 2 / sum(1 / figures[copy] for copy in copies)
+    fabric = f"latency={latency:.0f}ns,fence={fence:.0f}ns,bandwidth={1000 * bandwidth:.0f}MB/s"
+    print(f"Round trips in µs, and the error of {fabric}.")
+    cells = defaultdict(list)
+    for row in json.loads(results.read_text())["results"]:
+        protocol, size = row["protocol"], row["size"]
+        if protocol != "launch":
+            predicted = one_way_us(dataflag, protocol, size, fabric)
+            cells[protocol].append(cell(2 * predicted, 2 * row["time_us"], 2))
+            if abs(predicted / row["time_us"] - 1) > 0.25:
+                yield f"{protocol} at {size} B is missed by more than 25%"
+    for protocol, row_cells in cells.items():
+        print(f"| `{protocol}` | {' | '.join(row_cells)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataflag", help="the command")
-    parts = parser.add_subparsers(dest="part", required=True)
-    parts.add_parser("live", help=live.__doc__)
-    parts.add_parser("scale", help=scale.__doc__)
-    parts.add_parser("rtl", help=rtl.__doc__).add_argument("results", type=Path)
-    options = parser.parse_args()
-    if options.part == "rtl":
-        misses = list(rtl(options.dataflag, options.results))
-    else:
-        misses = list({"live": live, "scale": scale}[options.part](options.dataflag))
-    if misses:
+    parts = parser.add_subparsers(required=True)
+    for check, files in (live, []), (scale, []), (rtl, ["path"]), (gpu, ["bare", "results"]):
+        part = parts.add_parser(check.__name__, help=check.__doc__)
+        part.set_defaults(check=check)
+        for file in files:
+            part.add_argument(file, type=Path)
+    options = vars(parser.parse_args())
+    if misses := list(options.pop("check")(**options)):
         raise SystemExit("\n".join(f"error: {miss}" for miss in misses))
 
 

@@ -12,7 +12,7 @@ pub(crate) fn options() -> Options {
 }
 
 fn pair(options: &Options, address: &Address) -> [(Sender<Net>, Receiver<Net>); 2] {
-    threads(2, |side| options.connect(address, SIDES[side]).unwrap()).try_into().unwrap()
+    threads(2, |side| options.open_at(address, SIDES[side]).unwrap()).try_into().unwrap()
 }
 
 /// Both ends stream messages of every kind of length at once, each half on a thread of its own.

@@ -93,6 +93,12 @@ expose() {
     chmod +x "$TOOLS/bin/$program"
 }
 
+# build_programs: the command and the examples, with the features that `cargo test --workspace` gives
+# them, so that nothing is compiled twice. For the same reason, suites run tests with `--workspace`.
+build_programs() {
+    cargo build --locked --manifest-path "$ROOT/Cargo.toml" --workspace --bins --examples
+}
+
 # have PROGRAM...: whether all of them are on PATH.
 have() {
     local program

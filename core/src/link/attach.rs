@@ -188,7 +188,8 @@ impl<W: Window, P: Choice> Attach<W, P> {
         // A peer that does not say that writes tear may not know what that asks of it.
         let tears = own.tears();
         if peer.tears() != tears {
-            let [ours, header] = [own, peer].map(|terms| terms.towards(terms).atomic() as u32);
+            let ours = own.towards(own).atomic() as u32;
+            let header = peer.towards(peer).atomic() as u32;
             return Err(Error::Mismatch { setting: Setting::Atomic, ours, header });
         }
         let sending = ring.with_guarantees(own.towards(peer));

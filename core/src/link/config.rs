@@ -238,7 +238,7 @@ impl Terms {
     }
 
     /// What it promises about its view of its peer's writes.
-    #[inline]
+    #[inline(always)]
     pub const fn inbound(self) -> Guarantees {
         Guarantees::from_bits(self.0 >> terms::INBOUND_SHIFT)
     }

@@ -269,6 +269,19 @@ fn beat<W: Window>(inbox: &W, line: usize) -> Result<(), W::Error> {
     inbox.store(line + wire::HEARTBEAT, beats.wrapping_add(1))
 }
 
+/// The word that the peer's [`Half::announce`] wrote to `at`, or 0 if it is not yet whole.
+#[inline(always)]
+fn announced<W: Window>(
+    inbox: &W,
+    at: usize,
+    check_at: usize,
+    tears: bool,
+) -> Result<u32, W::Error> {
+    let word = inbox.load(at)?;
+    // Both words start as zero, so they are each other's complement only once both are whole.
+    Ok(if tears && inbox.load(check_at)? != !word { 0 } else { word })
+}
+
 #[inline(never)]
 fn diagnose<W: Window>(
     inbox: &W,
@@ -278,14 +291,9 @@ fn diagnose<W: Window>(
     tears: bool,
 ) -> Result<Finding, W::Error> {
     let line = if receiver { wire::RECEIVER } else { wire::SENDER };
-    // Both words start as zero, so they are each other's complement only once both are whole.
-    let announced = |at, check_at| -> Result<u32, W::Error> {
-        let word = inbox.load(at)?;
-        Ok(if tears && inbox.load(check_at)? != !word { 0 } else { word })
-    };
-    let closed = announced(wire::CLOSE, wire::CLOSE_CHECK)?;
+    let closed = announced(inbox, wire::CLOSE, wire::CLOSE_CHECK, tears)?;
     let stopped = inbox.load(line + wire::STOP)?;
-    let aborted = announced(wire::ABORT, wire::ABORT_CHECK)?;
+    let aborted = announced(inbox, wire::ABORT, wire::ABORT_CHECK, tears)?;
     let agreed = inbox.load(wire::AGREED)?;
     // Read those before the session, so that a wipe or a dead link is not mistaken for a restart,
     // and before the caller's last poll. Pairs with the fences in `Half::abort` and `Attach::greet`.

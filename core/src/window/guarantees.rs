@@ -156,6 +156,7 @@ impl Guarantees {
 
     /// The atomic size and the order, as one byte of an end's terms.
     #[doc(hidden)]
+    #[inline(always)]
     pub const fn to_bits(self) -> u32 {
         let atomic = if self.tears() { terms::TEARS } else { self.atomic_log2 as u32 - 2 };
         atomic | (self.order as u32) << 4

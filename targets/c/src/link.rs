@@ -87,13 +87,13 @@ impl Policy {
     /// Pauses, or says why the wait ends.
     #[inline(never)]
     pub(crate) fn ask(&self, round: u32) -> Result {
-        // SAFETY: `new` has checked the struct, whose callback and context are for this call.
-        let code = match unsafe { self.wait.as_ref() } {
-            Some(&dataflag_wait { context, pause: Some(pause), .. }) => unsafe {
-                pause(context, round)
-            },
-            _ => return Err(Failure::new(DATAFLAG_AGAIN)),
+        // SAFETY: `new` has checked the struct.
+        let wait = unsafe { self.wait.as_ref() };
+        let Some(&dataflag_wait { context, pause: Some(pause), .. }) = wait else {
+            return Err(Failure::new(DATAFLAG_AGAIN));
         };
+        // SAFETY: the caller gave the callback and its context for this call.
+        let code = unsafe { pause(context, round) };
         let is_known = matches!(code, DATAFLAG_ERROR_TIMEOUT | DATAFLAG_ERROR_PEER_GONE);
         ensure(code == DATAFLAG_OK, if is_known { code } else { DATAFLAG_ERROR_CANCELLED })
     }

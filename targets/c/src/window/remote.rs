@@ -148,6 +148,7 @@ impl Remote {
     }
 
     /// The queue and its sink, if there is a queue.
+    #[expect(clippy::mut_from_ref, reason = "the stage is not part of this window")]
     fn staged(
         &self,
         context: *mut c_void,
