@@ -219,7 +219,8 @@ pub unsafe extern "C" fn dataflag_sentinel_reset(
         sentinel::reset(&range, 0, len, unit)?;
         // Finish the reset before the caller lets the writer reuse the range. Pairs with the
         // writer's barrier after it reads that permission.
-        range.complete()
+        range.complete()?;
+        Ok(())
     })
 }
 
