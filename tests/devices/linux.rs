@@ -194,6 +194,7 @@ fn a_stopped_board_is_told_from_a_dead_link(guest: &mut Guest, board: &mut Board
         .run("until grep -q code /tmp/ping; do sleep 0.1; done; cat /tmp/ping")
         .gives(0, "link down");
     guest.run("cat /tmp/ping").gives(0, "code 3");
-    ram.fill(0, size, u32::MAX).unwrap();
+    // All of the BAR, since `inspect` would otherwise find the neighbour.
+    ram.fill(0, ram.size(), u32::MAX).unwrap();
     guest.run(format!("dataflag inspect {BAR}")).gives(3, "link down");
 }

@@ -122,7 +122,7 @@ fn it_never_guesses_an_access_port_that_may_not_be_memory() {
         run_line(probe, format!("poke probe:{chip}@{RAM:#x} 0 1")).gives(2, "with --ap");
     }
     probe.log().is_apb = true;
-    run(probe, "poke", RAM, "0 1").gives(1, "access port 0 leads to debug registers");
+    run(probe, "poke", RAM, "0 1").gives(1, "access port 0x0 leads to debug registers");
     assert_eq!(probe.log().writes, 0);
     run(probe, "peek", RAM, "--ap 0").ok();
 }

@@ -129,21 +129,22 @@ impl Server {
         let interface = probe.try_into_arm_debug_interface(DefaultArmSequence::create());
         let mut interface = interface.map_err(|(_, error)| unreachable(&error))?;
         interface.select_debug_port(port.dp()).map_err(|error| unreachable(&error))?;
+        let number = match port.ap() {
+            ApAddress::V1(index) => u64::from(*index),
+            ApAddress::V2(base) => base.0.unwrap_or(0),
+        };
         // The chip may not be the one that was named.
         if !route.is_chosen {
             let register = if matches!(port.ap(), ApAddress::V1(_)) { 0xFC } else { 0xDFC };
             let read = interface.read_raw_ap_register(port, register);
             if is_apb(read.map_err(|error| unreachable(&error))?) {
                 let advice = "choose the one to memory with --ap: `probe-rs info` lists them";
-                return Err(format!(
-                    "access port {} leads to debug registers; {advice}",
-                    port.ap()
-                ));
+                return Err(format!("access port {number:#x} leads to debug registers; {advice}"));
             }
         }
         let mut memory = interface.memory_interface(port).map_err(|error| {
             let why = describe(&error);
-            format!("access port {} leads to no memory: {why}; choose another", port.ap())
+            format!("access port {number:#x} leads to no memory: {why}; choose another")
         })?;
         self.serve(&mut memory)
     }
