@@ -44,7 +44,7 @@ pub mod cuda;
 mod error;
 #[cfg_attr(
     not(feature = "cuda"),
-    allow(dead_code, reason = "without it only `inspect` reads such files")
+    allow(dead_code, unreachable_pub, reason = "without it only `inspect` reads such files")
 )]
 mod gpu_group;
 pub mod group;

@@ -25,6 +25,6 @@ install_wheel() {
     "$TOOLS/python/bin/maturin" build -m "$PACKAGE/Cargo.toml" -i "$TORCH_PYTHON" -o "$WORK/wheels" "$@"
     export PATH=$WORK/environment/bin:$PATH
     python -m pip install -q --no-index "$WORK"/wheels/dataflag-*-abi3-*.whl
-    local packages='import site; print(site.getsitepackages()[0])'
-    "$TOOLS/python/bin/python" -c "$packages" >"$(python -c "$packages")/tools.pth"
+    local print_site='import site; print(site.getsitepackages()[0])'
+    "$TOOLS/python/bin/python" -c "$print_site" >"$(python -c "$print_site")/tools.pth"
 }

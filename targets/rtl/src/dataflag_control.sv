@@ -144,7 +144,10 @@ module dataflag_control #(
 
   logic [15:0] control;
   logic [9:0] timer;
+  // The sequencer declines an address with bits above ADDR_WIDTH.
+  /* verilator lint_off UNUSEDSIGNAL */
   logic [63:0] address;
+  /* verilator lint_on UNUSEDSIGNAL */
   logic [7:0] code;
   logic tick, written, ticked, closing, aborting, write_failed, irq_owed;
 

@@ -72,10 +72,12 @@ module dataflag_decoder #(
       dataflag_sentinel_proof #(.DATA_WIDTH(DATA_WIDTH), .SLOTS(SLOTS), .SLOT_SIZE(SLOT_SIZE)) proof (.*);
     end else if (PROTOCOL == dataflag_layout::SIGNAL) begin : g_signal
       dataflag_signal_proof #(.DATA_WIDTH(DATA_WIDTH), .SLOTS(SLOTS), .SLOT_SIZE(SLOT_SIZE)) proof (.*);
-    end else begin : g_flagged
+    end else if (dataflag_layout::block_size(PROTOCOL) != 0) begin : g_flagged
       dataflag_flagged_proof #(
           .PROTOCOL(PROTOCOL), .DATA_WIDTH(DATA_WIDTH), .SLOTS(SLOTS), .SLOT_SIZE(SLOT_SIZE)
       ) proof (.*);
+    end else begin : g_unknown
+      PROTOCOL_must_be_ll_line_ll128_tff_sentinel_checksum_or_signal error ();
     end
   end
 

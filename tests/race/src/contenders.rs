@@ -6,8 +6,8 @@ use crate::measure::{channel::Duplex, floor::Floor, player::Contender};
 use crate::rank;
 use anyhow::Result;
 use dataflag::group::{Buffers, Group, Reduction};
-use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice};
 use dataflag::window::{HostWindow, Mapped};
+use dataflag::{Backoff, Options, Protocol, Side, protocol, protocol::Choice};
 use std::path::Path;
 
 impl<W: HostWindow> Collectives for Group<W> {

@@ -20,7 +20,8 @@ const SIZE: usize = 4096;
 fn trade(folder: &Path, name: &str, rank: usize, own: &[u8]) -> Result<Vec<u8>> {
     let path = |rank: usize| folder.join(format!("{name}-{rank}"));
     fs::write(path(rank + 2), own).and_then(|()| fs::rename(path(rank + 2), path(rank)))?;
-    let read = |_| fs::read(path(1 - rank)).inspect_err(|_| thread::sleep(Duration::from_millis(10)));
+    let read =
+        |_| fs::read(path(1 - rank)).inspect_err(|_| thread::sleep(Duration::from_millis(10)));
     (0..6000).map(read).find_map(Result::ok).context("the other rank did not start")
 }
 
@@ -32,11 +33,7 @@ pub fn play(folder: &Path, rank: usize) -> Result<()> {
     let address = Address::new("127.0.0.1", port).host_label(rank.to_string());
     let (tx, rx) = Options::new().open_at(&address, [Side::B, Side::A][rank])?;
     let mut link = Duplex(tx, rx);
-    let mut options = group::Options::new();
-    if let Ok(size) = std::env::var("TUNE_SIZE") { options = options.slot_size(size.parse()?); }
-    if let Ok(size) = std::env::var("TUNE_SLOTS") { options = options.slots(size.parse()?); }
-    if let Ok(size) = std::env::var("TUNE_ALGO") { options = options.algorithm(size.parse()?); }
-    let mut group = options.join_at(&address, rank, 2)?;
+    let mut group = group::Options::new().join_at(&address, rank, 2)?;
     rank::serve(folder, rank, |row, size, count| match Op::of(row) {
         Some(op) => Ok([collective::run(&mut group, op, false, rank, size, count)?; 3]),
         None => rank::messages(&mut link, row, rank, size, count),

@@ -109,7 +109,7 @@ impl Group {
                 limits.max_tokens, routing.tokens
             )));
         }
-        if !(1..=limits.row_size).contains(&(rows.size as usize)) || rows.size % 16 != 0 {
+        if !(1..=limits.row_size).contains(&(rows.size as usize)) || !rows.size.is_multiple_of(16) {
             return Err(Error::usage(format!(
                 "a row must be a multiple of 16 B up to {} B, not {} B",
                 limits.row_size, rows.size
@@ -125,7 +125,7 @@ impl Group {
 
 /// Refuses an address that is not aligned to `unit`, or is null although `count` is not 0.
 fn check_buffer(name: &str, address: u64, count: u32, unit: u64) -> Result<()> {
-    if address % unit != 0 {
+    if !address.is_multiple_of(unit) {
         return Err(Error::usage(format!(
             "{name} must be aligned to {unit} B, and {address:#x} is not"
         )));

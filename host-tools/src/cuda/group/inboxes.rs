@@ -88,8 +88,8 @@ fn share(gpu: &Gpu, meeting: &Meeting, rank: usize) -> Result<Inbox> {
     let inbox = inbox
         .ok_or_else(|| Error::new(ErrorKind::Peer, "it left while the GPU group was joining"))?;
     if !meeting.is_on_this_gpu(rank) {
-        // SAFETY: the peer's context lives as long as its buffer.
         gpu.call("reach its GPU", || {
+            // SAFETY: the peer's context lives as long as its buffer.
             match unsafe { sys::cuCtxEnablePeerAccess(inbox.gpu.context(), 0) } {
                 CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
                 status => status.result(),

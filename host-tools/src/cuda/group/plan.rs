@@ -65,7 +65,7 @@ impl Plan {
             op,
             fenced,
             two_hops,
-            fast: (addresses[0] | addresses[1] | len) % unit == 0,
+            fast: (addresses[0] | addresses[1] | len).is_multiple_of(unit),
             blocks: len.div_ceil(share).max(1) as u32,
             threads: (workers + WARP) as u32,
             share,
