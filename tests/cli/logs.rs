@@ -188,7 +188,7 @@ fn a_log_that_nobody_read_owns_up_to_a_loss_wherever_the_writer_stands() {
     firmware.count(100);
     while seen.contains(&0) {
         firmware.count(1);
-        let cases = [firmware.written[0] % RING_SIZE == 0, firmware.rings[0][0] == 0];
+        let cases = [firmware.written[0].is_multiple_of(RING_SIZE), firmware.rings[0][0] == 0];
         if let Some(case) = (0..2).find(|&case| cases[case] && seen[case] < 3) {
             seen[case] += 1;
             let log = firmware.logs();

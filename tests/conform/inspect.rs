@@ -35,7 +35,7 @@ fn a_peer_without_a_control_block_is_seen_through_what_it_writes() {
                     Attach::<_>::split(inbox, outbox, side, Config::new().entropy(77))
                 },
             );
-            (0..10).for_each(|turn| drop(former[turn % 2].try_connect().unwrap()));
+            (0..10).for_each(|turn| _ = former[turn % 2].try_connect().unwrap());
             assert_ne!(link.b.load(wire::RECEIVER + wire::SESSION), Ok(0));
         }
         let mut peer = Peer::new(link.b, link.a, false, None);

@@ -225,8 +225,8 @@ impl Bench<'_> {
             .collect();
         let iterations = iterations(self.args, size);
         let mut capture = |count: usize| {
-            // SAFETY: the buffers are freed at the end of this function, which waits for running kernels.
             self.ranks.capture(|rank, group, stream| {
+                // SAFETY: the buffers are freed at the end of this function, which waits for running kernels.
                 (0..count).try_for_each(|_| unsafe { calls[rank].enqueue(group, stream) })
             })
         };

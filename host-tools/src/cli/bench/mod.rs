@@ -45,7 +45,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         #[cfg(not(feature = "cuda"))]
         (Some(Spec::Cuda(_)), _) => Err(crate::error::no_cuda()),
         _ if args.gpu.blocks.is_some() || args.gpu.in_kernel => {
-            Err(crate::error::usage("--blocks and --in-kernel need --window cuda:N").into())
+            Err(crate::error::usage("--blocks and --in-kernel need --window cuda:N"))
         }
         (_, "pingpong") => pingpong::run(args),
         (_, "ablation") => moe::ablation::run(args),

@@ -38,7 +38,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
     thread::spawn(move || {
         loop {
             let next = Instant::now() + TICK;
-            if reports.send(subject.look().map(News::Report).map_err(Into::into)).is_err() {
+            if reports
+                .send(subject.look().map(Box::new).map(News::Report).map_err(Into::into))
+                .is_err()
+            {
                 return;
             }
             thread::sleep(next.saturating_duration_since(Instant::now()));
@@ -56,7 +59,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
 
 enum News {
     Input(Event),
-    Report(Report),
+    Report(Box<Report>),
 }
 
 fn show(
@@ -69,7 +72,7 @@ fn show(
         interrupt.check()?;
         terminal.draw(|frame| view.draw(frame))?;
         match news.recv_timeout(TICK).ok().transpose()? {
-            Some(News::Report(report)) => view.update(report),
+            Some(News::Report(report)) => view.update(*report),
             Some(News::Input(Event::Key(key))) if key.is_press() => match key.code {
                 KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
                 KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
