@@ -9,7 +9,7 @@ install_torch() {
     have micromamba || die "install micromamba, or set TORCH_PYTHON to a Python with torch and NumPy"
     rm -rf "$TOOLS/torch"
     micromamba create -y -q --no-pyc -r "$TOOLS/mamba" -p "$TOOLS/torch" --override-channels -c conda-forge \
-        python=3.12 'pytorch=*=cpu_generic*' numpy
+        python=3.12 'pytorch=2.13.*=cpu_generic*' numpy
 }
 
 if [ -z "${TORCH_PYTHON:-}" ]; then

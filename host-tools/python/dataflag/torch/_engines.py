@@ -12,8 +12,6 @@ from .. import _native
 from .._errors import UsageError
 from ._work import Future
 
-Op = dist.ReduceOp.RedOpType
-
 TYPES = {
     torch.int8: "int8",
     torch.uint8: "uint8",
@@ -28,14 +26,14 @@ TYPES = {
 }
 # By the values of torch's enum, which hash much faster than it does.
 OPS = {
-    int(Op.SUM): "sum",
-    int(Op.PRODUCT): "prod",
-    int(Op.MIN): "min",
-    int(Op.MAX): "max",
-    int(Op.AVG): "avg",
-    int(Op.BAND): "band",
-    int(Op.BOR): "bor",
-    int(Op.BXOR): "bxor",
+    dist.ReduceOp.SUM.value: "sum",
+    dist.ReduceOp.PRODUCT.value: "prod",
+    dist.ReduceOp.MIN.value: "min",
+    dist.ReduceOp.MAX.value: "max",
+    dist.ReduceOp.AVG.value: "avg",
+    dist.ReduceOp.BAND.value: "band",
+    dist.ReduceOp.BOR.value: "bor",
+    dist.ReduceOp.BXOR.value: "bxor",
 }
 BITWISE = ("band", "bor", "bxor")
 # For what the library has no arithmetic for: bitwise operations, bool and int16.

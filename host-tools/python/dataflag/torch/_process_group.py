@@ -1,7 +1,7 @@
 """torch's calls, as operations on flat tensors. The methods' names are those that torch calls."""
 
 # torch's own signatures have overloads that only Python callers of a C++ group use.
-# mypy: disable-error-code="override"
+# mypy: disable-error-code="override, assignment"
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -48,7 +48,7 @@ def reduction_of(opts: Any, tensor: Tensor) -> str:
 
 class ProcessGroup(dist.ProcessGroup):
     def __init__(self, meeting: Meeting, global_ranks: Sequence[int]) -> None:
-        super().__init__(meeting.rank, meeting.ranks)  # type: ignore[call-arg, arg-type]
+        super().__init__(meeting.rank, meeting.ranks)  # type: ignore[call-arg]
         self._rank = meeting.rank
         self._ranks = meeting.ranks
         self._scheduler = Scheduler(meeting, global_ranks)
