@@ -106,7 +106,8 @@ impl Scratch {
     #[cfg(target_os = "linux")]
     fn unlink(&mut self) -> io::Result<()> {
         use std::os::fd::AsRawFd;
-        if self.folder.is_none() {
+        // Ranks that meet on a network have no file.
+        if self.folder.is_none() || !self.window.exists() {
             return Ok(());
         }
         let file = fs::File::open(&self.window)?;
