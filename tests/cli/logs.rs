@@ -193,9 +193,10 @@ fn a_log_that_nobody_read_owns_up_to_a_loss_wherever_the_writer_stands() {
             seen[case] += 1;
             let log = firmware.logs();
             assert!(log.starts_with("LOST  older messages"), "{log}");
-            // A writer that has come round to the read position leaves nothing unread.
+            // A writer that has come round to the read position leaves no whole message unread.
+            let has_come_round = firmware.written[0] % RING_SIZE <= 1;
             let last = format!("n={}\n", firmware.counted - 1);
-            assert!(cases[0] || log.ends_with(&last), "{log}");
+            assert!(has_come_round || log.ends_with(&last), "{log}");
         }
     }
 }
