@@ -49,8 +49,7 @@ impl Experts {
     /// The protocol that runs.
     pub(super) fn proof(&self) -> Protocol {
         match self.protocol {
-            Protocol::Auto if self.max_tokens <= 2 => Protocol::LL,
-            Protocol::Auto if self.max_tokens <= 8 => Protocol::Sentinel,
+            Protocol::Auto if self.max_tokens <= 4 => Protocol::LL,
             Protocol::Auto => Protocol::Signal,
             named => named,
         }
