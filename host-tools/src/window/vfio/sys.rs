@@ -23,7 +23,7 @@ const IOMMU_UNMAP_DMA: u32 = 14;
 ///
 /// `argument` must be what `request` takes.
 unsafe fn ioctl<T>(file: &File, request: u32, argument: *const T) -> io::Result<libc::c_int> {
-    let request = rustix::ioctl::opcode::none(VFIO_TYPE, (VFIO_BASE + request) as u8);
+    let request = rustix::ioctl::opcode::none(VFIO_TYPE as u8, (VFIO_BASE + request) as u8);
     // SAFETY: the caller vouches for the argument.
     match unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument) } {
         ..0 => Err(io::Error::last_os_error()),
