@@ -246,7 +246,12 @@ def test_the_command_echoes(kind: str, path: Path, spawn: Spawn) -> None:
 def test_inspect_gives_what_the_command_prints(pair: Pair, path: Path, spawn: Spawn) -> None:
     pair[0].send(b"unread")
     report = dataflag.inspect(path)
-    assert report == json.loads(output_of(spawn(COMMAND, "inspect", path, "--json")))
+    printed = json.loads(output_of(spawn(COMMAND, "inspect", path, "--json")))
+    for each in report, printed:
+        # The time that each has watched for differs, and the prose may quote it.
+        assert each["link"].pop("watched_ms") > 0
+        assert all(finding.pop("text") for finding in each["diagnosis"])
+    assert report == printed
     assert report["link"]["header"]["slots"] == 4
 
 
