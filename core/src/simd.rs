@@ -10,6 +10,26 @@ cpufeatures::new!(avx2, "avx2");
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 cpufeatures::new!(fast_avx512, "avx512f", "avx512vl", "avx512vbmi2");
 
+/// Whether long reads gain from prefetches. They do on Zen 5, and cost up to a fifth on Zen 4.
+#[inline]
+pub(crate) fn reads_ahead() -> bool {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    {
+        use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+        const ZEN_5: u32 = 0x1A;
+        static FAMILY: AtomicU32 = AtomicU32::new(0);
+        if FAMILY.load(Relaxed) == 0 {
+            #[allow(unused_unsafe, reason = "older compilers need it")]
+            // SAFETY: every x86-64 processor has this leaf.
+            let version = unsafe { core::arch::x86_64::__cpuid(1) }.eax;
+            FAMILY.store((version >> 8 & 0xF) + (version >> 20 & 0xFF), Relaxed);
+        }
+        FAMILY.load(Relaxed) >= ZEN_5
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    false
+}
+
 /// Runs `work`, compiled for the widest vectors that this processor has.
 ///
 /// Only what is inlined into `work` benefits, so mark it and any large callee `#[inline(always)]`.

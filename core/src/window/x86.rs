@@ -72,7 +72,7 @@ unsafe fn copy_avx2(to: *mut u8, from: *const u8, len: usize) {
     let mut at = 0;
     // SAFETY: every move ends at or before `len`.
     unsafe {
-        if len > READ_AHEAD {
+        if len > READ_AHEAD && crate::simd::reads_ahead() {
             let prefetch =
                 |at: usize| x86_64::_mm_prefetch::<{ x86_64::_MM_HINT_T0 }>(from.add(at).cast());
             (0..READ_AHEAD).step_by(64).for_each(prefetch);

@@ -14,8 +14,8 @@ use std::{convert::Infallible, time::Instant};
 
 /// The shortest write that is worth starting a string instruction for.
 const MIN_LEN: usize = 2 << 10;
-/// The shortest that is worth the two fences of [`Method::Bypass`].
-const MIN_BYPASS_LEN: usize = 6 << 10;
+/// Writes below this are timed apart from longer ones, since a method's fixed cost weighs more.
+const SHORT_LEN: usize = 6 << 10;
 /// One write in so many is timed. It is a prime, so that the timed write visits every slot.
 const TIMING_PERIOD: u32 = 61;
 /// One timed write in so many bypasses the caches. That cost hardly varies, so it is sampled less.
@@ -35,7 +35,7 @@ enum Method {
 /// The timings of one handle on a window. Threads may share it: a race only spoils a timing.
 #[derive(Debug, Default)]
 pub(super) struct LongWrites {
-    /// Of writes below [`MIN_BYPASS_LEN`], and of the others. A byte costs more in the former.
+    /// Of writes below [`SHORT_LEN`], and of the others.
     timings: [Timings; 2],
 }
 
@@ -66,8 +66,7 @@ impl LongWrites {
 
     #[inline(never)]
     fn write_long(&self, ram: Ram<'_>, offset: usize, data: &[u8]) -> Result<(), Infallible> {
-        let may_bypass = data.len() >= MIN_BYPASS_LEN;
-        let Timings { writes, costs } = &self.timings[usize::from(may_bypass)];
+        let Timings { writes, costs } = &self.timings[usize::from(data.len() >= SHORT_LEN)];
         let count = writes.load(Relaxed).wrapping_add(1);
         writes.store(count, Relaxed);
         if !count.is_multiple_of(TIMING_PERIOD) {
@@ -80,7 +79,7 @@ impl LongWrites {
         }
         let method = match count / TIMING_PERIOD {
             // The first such write comes soon, but after the page faults of the first lap.
-            turn if may_bypass && turn % BYPASS_PERIOD == 4 => Method::Bypass,
+            turn if turn % BYPASS_PERIOD == 4 => Method::Bypass,
             turn if turn % 2 == 0 => Method::String,
             _ => Method::Vector,
         };

@@ -326,8 +326,9 @@ impl<'a, W: Window, P: Choice, T: Watch> Operation<'a, W, P, T> {
         let mut prefetched = self.handed_out;
         while self.handed_out < len {
             // The next blocks cross while this one is worked on.
-            if let Some((ram, start)) =
-                message.raw().and_then(|(inbox, at)| Some((inbox.as_ram()?, at)))
+            if crate::simd::reads_ahead()
+                && let Some((inbox, start)) = message.raw()
+                && let Some(ram) = inbox.as_ram()
             {
                 let ahead = len.min(self.handed_out + READ_AHEAD);
                 (prefetched..ahead).step_by(64).for_each(|at| ram.prefetch(start + at));
