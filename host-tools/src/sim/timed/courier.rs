@@ -13,12 +13,15 @@ use crate::{AccessError, Error, Result};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, mem, thread};
 
 /// A sender is held while more than this many bytes are on their way. A link's credit holds it sooner.
 const MAX_IN_FLIGHT: usize = 256 << 20;
 /// A sleep may last this much too long, so the end of a hold is spun.
 const SLEEP_ERROR: Duration = Duration::from_micros(200);
+/// The thread looks for work this many times, a latency apart, before it has to be woken. Waking it
+/// for each message would hold up the sender.
+const IDLE_LOOKS: u32 = 100;
 
 /// The memory behind the fabric.
 pub(super) trait Target: Send {
@@ -53,6 +56,8 @@ struct State {
     planned: Option<(u64, Mishap)>,
     /// The first access to the target that failed.
     error: Option<AccessError>,
+    /// Whether the thread sleeps until it is woken.
+    is_parked: bool,
     is_dropped: bool,
 }
 
@@ -77,6 +82,7 @@ impl Courier {
             in_flight: 0,
             planned: None,
             error: None,
+            is_parked: false,
             is_dropped: false,
         };
         let shared = Arc::new(Shared {
@@ -215,10 +221,9 @@ impl Shared {
             }
             let leaves = Passage::at(state.transmitter.clock);
             let passage = state.wire.carry(leaves, burst.wire_bytes, state.spec.bandwidth);
-            let was_idle = state.arrivals.next_time(None).is_none();
             state.in_flight += burst.len();
             state.arrivals.push(passage.last + time(state.spec.latency), burst);
-            if self.deliver(state).is_some() && was_idle {
+            if self.deliver(state).is_some() && mem::take(&mut state.is_parked) {
                 self.work.notify_one();
             }
         }
@@ -249,10 +254,17 @@ impl Shared {
     /// The thread's loop.
     fn serve(&self) {
         let mut state = self.lock();
+        let mut idle_looks = 0;
         while !state.is_dropped {
             let next = self.deliver(&mut state);
-            let sleep =
-                next.map_or(Duration::MAX, |time| duration(time.saturating_sub(self.now())));
+            idle_looks =
+                if next.is_some() || idle_looks == IDLE_LOOKS { 0 } else { idle_looks + 1 };
+            state.is_parked = idle_looks == IDLE_LOOKS;
+            let sleep = match next {
+                Some(time) => duration(time.saturating_sub(self.now())),
+                None if state.is_parked => Duration::MAX,
+                None => state.spec.latency,
+            };
             state = self.work.wait_timeout(state, sleep).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
