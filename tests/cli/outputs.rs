@@ -150,3 +150,13 @@ fn an_error_from_main_shows_its_message() {
     let error = dataflag::Options::new().open("/no/such/folder/w", dataflag::Side::A).unwrap_err();
     assert_eq!(format!("{error:?}"), error.to_string());
 }
+
+#[test]
+fn results_and_plots_get_the_mode_that_the_umask_gives() {
+    let dir = Dir::new();
+    dir.shell("umask 027; $0 bench all_reduce -e 8 -n 1 -J results && $0 plot results -o plot")
+        .ok();
+    for name in ["results", "plot"] {
+        assert_eq!(dir.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    }
+}

@@ -94,9 +94,9 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Makes `bytes` the contents of the file at `path`.
+/// Makes `bytes` the contents of the file at `path`. They are a report, so the umask decides who may read a new one.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut output = OutFile::create(path)?;
+    let mut output = OutFile::open(path, false, 0o666)?;
     match output.write_all(bytes) {
         Ok(()) => output.finish(),
         Err(error) => {
@@ -114,11 +114,15 @@ impl OutFile {
 
     /// With `force`, it replaces even a window, if no process uses that.
     pub(crate) fn create_with(path: &Path, force: bool) -> Result<Self> {
+        Self::open(path, force, 0o600)
+    }
+
+    fn open(path: &Path, force: bool, #[allow(unused_variables)] mode: u32) -> Result<Self> {
         check_with(path, force)?;
         let mut options = File::options();
         options.write(true).create(true);
         #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
         let start = || -> io::Result<Self> {
             let file = options.open(path)?;
             let old = file.metadata()?;
