@@ -85,7 +85,7 @@ fn every_type_reduces() {
 
 #[test]
 fn many_ranks_reduce_and_exchange() {
-    for ranks in [64, 256] {
+    for ranks in [64, if crate::lives::is_long() { 256 } else { 100 }] {
         let layout = Layout::new(ranks, Protocol::LINE).with_slots(2, 56).with_lla2a_size(4);
         let mut groups = join(&layout, Guarantees::new(64, Order::Fenced), 7);
         let jobs = [

@@ -40,7 +40,12 @@ impl Dice {
 /// The `quick` number of seeds, or the `long` one for `tests/long`, from `DATAFLAG_SEED` on.
 pub(crate) fn seeds(quick: usize, long: usize) -> Range<usize> {
     let first = env::var("DATAFLAG_SEED").map_or(0, |seed| seed.parse().unwrap());
-    first..first + if env::var_os("DATAFLAG_LONG").is_some() { long } else { quick }
+    first..first + if is_long() { long } else { quick }
+}
+
+/// Whether `tests/long` runs the tests.
+pub(crate) fn is_long() -> bool {
+    env::var_os("DATAFLAG_LONG").is_some()
 }
 
 /// Prints its seed if the test fails.

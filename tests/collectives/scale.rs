@@ -276,10 +276,15 @@ fn disagree(usual: Job, odd: Call, odd_ranks: usize, seed: usize) {
     }
 }
 
+/// Sizes of group at which `auto` takes a tree.
+fn tree_sizes() -> Vec<usize> {
+    if crate::lives::is_long() { (5..=16).collect() } else { vec![5, 8, 11] }
+}
+
 #[test]
 fn every_disagreement_fails_the_call_on_every_rank() {
     let mut seed = 0;
-    for ranks in 5..=16 {
+    for ranks in tree_sizes() {
         let all = (1 << ranks) - 1;
         for usual in new_jobs(ranks) {
             for odd in disagreements(usual) {
@@ -298,7 +303,7 @@ fn every_disagreement_fails_the_call_on_every_rank() {
 
 #[test]
 fn every_rank_names_the_one_that_stays_away() {
-    for ranks in 5..=16 {
+    for ranks in tree_sizes() {
         for absent in 0..ranks {
             // Larger groups take the jobs in turn.
             let stride = if ranks <= 6 { 1 } else { 11 };

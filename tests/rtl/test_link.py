@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,14 @@ def design(protocol: str, width: int) -> list[str]:
     size = {"checksum": 2102, "ll": 203, "line": 333, "ll128": 333, "signal": 333}.get(protocol, 1102)
     top = ["--top", "echo_or_sink", str(HERE / "echo_or_sink.sv")]
     return [*top, "--protocol", protocol, "--width", str(width), "--slots", "3", "--slot-size", str(size), *epochs]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def build_ahead() -> None:
+    """The tests spin, and so run one at a time. Their designs can be built two at a time."""
+    builds = [[str(RTL / "run"), "--build", *design(protocol, width)] for protocol in PROTOCOLS for width in (32, 512)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, builds))
 
 
 @contextmanager
