@@ -15,7 +15,7 @@ pub(super) fn link(link: &Link) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(at_rest(link));
     }
-    findings.sort_by_key(|finding| finding.kind);
+    findings.sort_by_key(|finding| finding.kind.place());
     findings.dedup_by_key(|finding| (finding.kind, finding.side));
     findings
 }

@@ -28,7 +28,7 @@ impl Finding {
     }
 }
 
-/// The kinds of finding, ordered so that a cause comes before its effects.
+/// The kinds of finding, ordered up to `Closed` so that a cause comes before its effects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
@@ -43,8 +43,6 @@ pub enum Kind {
     DamagedHeader,
     /// The ends' guarantees rule out the link's protocol.
     Unsound,
-    /// An end cannot use the link's protocol or geometry, and has said so.
-    Refused,
     /// A message's bytes do not match its checksum.
     ChecksumMismatch,
     /// Some of a message's blocks have arrived, and the others do not come.
@@ -73,12 +71,19 @@ pub enum Kind {
     Idle,
     /// The link was closed, and everything that was sent has been consumed.
     Closed,
+    /// An end cannot use the link's protocol or geometry, and has said so.
+    Refused,
 }
 
 impl Kind {
     /// Whether it means that nothing is wrong.
     pub fn is_healthy(self) -> bool {
-        self >= Self::Flowing
+        matches!(self, Self::Flowing | Self::Idle | Self::Closed)
+    }
+
+    /// What it sorts as in a diagnosis. New kinds go last in the enum, so that the others keep their values.
+    pub(super) fn place(self) -> Self {
+        if self == Self::Refused { Self::Unsound } else { self }
     }
 }
 

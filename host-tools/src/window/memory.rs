@@ -26,6 +26,10 @@ pub struct DeviceMemory {
     driver: Option<Arc<dyn Driver>>,
 }
 
+// A panic leaves a driver as usable as the memory. `dyn Driver` hides that from the compiler.
+impl std::panic::UnwindSafe for DeviceMemory {}
+impl std::panic::RefUnwindSafe for DeviceMemory {}
+
 #[derive(Debug)]
 struct Map {
     memory: MmapRaw,
