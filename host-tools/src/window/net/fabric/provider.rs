@@ -93,6 +93,8 @@ impl Provider {
                 let query = Query { name: wanted.as_deref(), source, ordered, announces };
                 let mut found = Self::find(library, query)?;
                 found.retain(|provider| is_named || !LAST_RESORTS.contains(&provider.core_name()));
+                // Over datagrams, verbs starts a name server on a port of its own, which can hang on closing.
+                found.retain(|provider| provider.traits.name != "verbs;ofi_rxd");
                 // In 1.17 `net` is the faster form of `tcp`, whose name it took in 1.18.
                 let has_net = found.iter().any(|provider| provider.traits.name == "net");
                 found.retain(|provider| !has_net || !provider.is_layered_tcp());
